@@ -1,0 +1,73 @@
+STORE = Planned("resources/datasets/{dataset}/{size}px/dataset.json")
+DESCRIPTION = Planned(f"{RESULTS}/data/{{dataset}}.json")
+
+
+rule download:
+    output:
+        receipt="resources/downloads/{dataset}/source.json",
+    log:
+        "resources/logs/download/{dataset}.log",
+    localrule: True
+    conda:
+        "../envs/data.yaml"
+    resources:
+        mem_mb=1000,
+        runtime=600,
+    script:
+        "../workflow/scripts/download.py"
+
+
+rule fetch_weights:
+    """A local rule, so that training jobs need no network."""
+    output:
+        weights="resources/weights/{model}.safetensors",
+    log:
+        "resources/logs/weights/{model}.log",
+    localrule: True
+    conda:
+        "../envs/train.yaml"
+    resources:
+        mem_mb=4000,
+        runtime=60,
+    script:
+        "../workflow/scripts/fetch_weights.py"
+
+
+rule prepare:
+    input:
+        unpack(STORE.inputs),
+    output:
+        description=STORE.output,
+    log:
+        "resources/logs/prepare/{dataset}/{size}px.log",
+    conda:
+        "../envs/data.yaml"
+    threads: lambda wildcards: workflow.cores if workflow.local_exec else 4
+    resources:
+        mem_mb=lambda wildcards, attempt: 4000 * attempt,
+        runtime=lambda wildcards, attempt: 60 * attempt,
+    params:
+        job=STORE.arguments,
+    script:
+        "../workflow/scripts/prepare.py"
+
+
+rule describe:
+    """Keep a dataset's description with the results, beside a picture of its images."""
+    input:
+        unpack(DESCRIPTION.inputs),
+    output:
+        description=DESCRIPTION.output,
+        sheet=report(f"{RESULTS}/data/{{dataset}}.png", category="Data"),
+    log:
+        f"{LOGS}/data/{{dataset}}.log",
+    localrule: True
+    conda:
+        "../envs/train.yaml"
+    resources:
+        mem_mb=2000,
+        runtime=10,
+    params:
+        job=DESCRIPTION.arguments,
+    script:
+        "../workflow/scripts/describe.py"

@@ -1,0 +1,3 @@
+rule runs:
+    input:
+        all_results,

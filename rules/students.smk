@@ -1,0 +1,21 @@
+STUDENT = Planned(f"{RESULTS}/students/{FOLD}/{{run}}/run.json")
+
+
+rule train_student:
+    input:
+        unpack(STUDENT.inputs),
+    output:
+        record=STUDENT.output,
+    log:
+        f"{LOGS}/students/{FOLD}/{{run}}.log",
+    conda:
+        "../envs/train.yaml"
+    threads: experiment.resources.threads
+    resources:
+        gpu=int(GPU),
+        mem_mb=STUDENT.memory,
+        runtime=STUDENT.minutes,
+    params:
+        job=STUDENT.arguments,
+    script:
+        "../workflow/scripts/train.py"

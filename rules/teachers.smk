@@ -1,0 +1,62 @@
+TEACHER = Planned(f"{RESULTS}/teachers/{FOLD}/{{teacher}}/{{run}}/run.json")
+SELECTION = Planned(f"{RESULTS}/teachers/{FOLD}/{{teacher}}/selected.json")
+OUTPUTS = Planned(f"{RESULTS}/teacher_outputs/{FOLD}/{{teacher}}/{{stream}}.safetensors")
+
+
+rule train_teacher:
+    """run.json is written last, and lists the run's other files. A failed run has no model."""
+    input:
+        unpack(TEACHER.inputs),
+    output:
+        record=TEACHER.output,
+    log:
+        f"{LOGS}/teachers/{FOLD}/{{teacher}}/{{run}}.log",
+    conda:
+        "../envs/train.yaml"
+    threads: experiment.resources.threads
+    resources:
+        gpu=int(GPU),
+        mem_mb=TEACHER.memory,
+        runtime=TEACHER.minutes,
+    params:
+        job=TEACHER.arguments,
+    script:
+        "../workflow/scripts/train.py"
+
+
+rule select_teacher:
+    """An ordinary rule and not a checkpoint, so that a dry run shows every job."""
+    input:
+        unpack(SELECTION.inputs),
+    output:
+        selection=SELECTION.output,
+    log:
+        f"{LOGS}/teachers/{FOLD}/{{teacher}}.log",
+    localrule: True
+    conda:
+        "../envs/data.yaml"
+    resources:
+        mem_mb=500,
+        runtime=5,
+    script:
+        "../workflow/scripts/select_teacher.py"
+
+
+rule teacher_outputs:
+    input:
+        unpack(OUTPUTS.inputs),
+    output:
+        logits=temp(OUTPUTS.output),
+    log:
+        f"{LOGS}/teacher_outputs/{FOLD}/{{teacher}}/{{stream}}.log",
+    conda:
+        "../envs/train.yaml"
+    threads: experiment.resources.threads
+    resources:
+        gpu=int(GPU),
+        mem_mb=OUTPUTS.memory,
+        runtime=OUTPUTS.minutes,
+    params:
+        job=OUTPUTS.arguments,
+    script:
+        "../workflow/scripts/teacher_outputs.py"

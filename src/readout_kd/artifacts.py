@@ -1,0 +1,58 @@
+"""Files that appear whole or not at all, and digests of what they hold."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from readout_kd.errors import UserError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a private path to write, which replaces `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any]:
+    """A stored JSON object, whose `format` must be one that this release knows."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        found = content["format"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged: {error}") from error
+    if found != version:
+        raise NewerFormat(f"{path} has format {found}; this release reads {version}. Upgrade it.")
+    return content
+
+
+class NewerFormat(UserError):
+    """A file from a later release. It is not damaged, so nothing may overwrite it."""
+
+
+def digest(content: Any) -> str:
+    """Of JSON-like content, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

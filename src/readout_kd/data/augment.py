@@ -1,0 +1,65 @@
+"""Stored pixels to network input, for a whole batch at once, on the device."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def plain_views(pixels: Tensor) -> Tensor:
+    """uint8 [images, size, size, RGB] to [images, RGB, size, size] in [0, 1]."""
+    return pixels.permute(0, 3, 1, 2) / 255
+
+
+def apply_views(pixels: Tensor, views: Tensor) -> Tensor:
+    """The training view of each image. `views` comes from `views.encode_views`."""
+    images = _crop(plain_views(pixels), views[:, :4], flip=views[:, 4:5])
+    hue, greyscale, *weights = views[:, 5:, None, None, None].unbind(1)
+    for slot in range(6):
+        if slot == 3:
+            images = _shift_hue(images, hue)
+        images = _blend(images, *weights[3 * slot : 3 * slot + 3])
+    return images.lerp(_grey(images), greyscale)
+
+
+def _crop(images: Tensor, box: Tensor, flip: Tensor) -> Tensor:
+    size = images.shape[-1]
+    centres = (torch.arange(size, device=images.device) + 0.5) / size
+
+    def sample_points(start: Tensor, extent: Tensor, fractions: Tensor) -> Tensor:
+        # Held half a pixel inside the box, as if it had been cut out before resizing.
+        points = (start + fractions * extent).clamp(start + 0.5 / size, start + extent - 0.5 / size)
+        return 2 * points - 1
+
+    top, left, height, width = box[:, :, None].unbind(1)
+    y = sample_points(top, height, centres)
+    x = sample_points(left, width, centres.lerp(1 - centres, flip))
+    grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), dim=-1)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def _grey(images: Tensor) -> Tensor:
+    red, green, blue = images.split(1, dim=1)
+    return (0.2989 * red).add(green, alpha=0.587).add(blue, alpha=0.114)
+
+
+def _blend(images: Tensor, own: Tensor, of_grey: Tensor, of_mean: Tensor) -> Tensor:
+    grey = _grey(images)
+    target = torch.addcmul(of_mean * grey.mean((2, 3), keepdim=True), of_grey, grey)
+    return torch.addcmul(target, own, images).clamp_(0, 1)
+
+
+def _shift_hue(images: Tensor, shift: Tensor) -> Tensor:
+    """Turn the colour wheel, keeping each pixel's largest and smallest channel values."""
+    red, green, blue = images.split(1, dim=1)
+    value = red.maximum(green).maximum(blue)
+    chroma = value - red.minimum(green).minimum(blue)
+    scaled = torch.where(
+        red == value,
+        green - blue,
+        torch.where(green == value, blue - red + 2 * chroma, red - green + 4 * chroma),
+    )
+    turns = scaled / (6 * chroma).clamp_min(1e-12) + shift
+    # A channel is full within a sixth of a turn of its own hue, and empty beyond a third.
+    away = turns - torch.arange(3, device=images.device).view(3, 1, 1) / 3
+    fade = (away - away.round()).abs_().mul_(6).sub_(1).clamp_(0, 1)
+    return torch.addcmul(value, chroma, fade, value=-1)

@@ -1,0 +1,39 @@
+"""Training batches as a pure function of (seed, part, position).
+
+Methods therefore see the same batches, and a teacher's outputs can be stored by position.
+"""
+
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from readout_kd.catalog import Part
+from readout_kd.data.store import Store
+from readout_kd.data.views import draw_views, encode_views
+from readout_kd.settings import StreamSpec
+
+Arrays = dict[str, NDArray[Any]]
+
+_PURPOSES = (*get_args(Part), "method")
+
+
+def generator(seed: int, purpose: str, position: int) -> np.random.Generator:
+    return np.random.default_rng([_PURPOSES.index(purpose), position, seed])
+
+
+class Stream:
+    def __init__(self, store: Store, spec: StreamSpec) -> None:
+        self.store = store
+        self.spec = spec
+        self.pools = store.source_rows(spec.fold, spec.part)
+
+    def __getitem__(self, position: int) -> Arrays:
+        """The store's `rows`, drawn with replacement, with their `labels` and `views`."""
+        spec = self.spec
+        rng = generator(spec.fold.seed, spec.part, position)
+        rows = np.concatenate(
+            [pool[rng.integers(len(pool), size=spec.batch_per_domain)] for pool in self.pools]
+        )
+        views = encode_views(draw_views(rng, self.store.sizes[rows], spec.augment))
+        return {"rows": rows, "labels": self.store.labels[rows], "views": views}

@@ -1,0 +1,1 @@
+"""From a config to the list of jobs that are still to do."""

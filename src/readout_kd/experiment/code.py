@@ -1,0 +1,62 @@
+"""Digests of the code behind a result. Comments, docstrings and formatting don't count."""
+
+import ast
+from functools import cache
+from pathlib import Path
+
+from readout_kd.artifacts import digest
+from readout_kd.catalog import METHODS
+
+PACKAGE = Path(__file__).parent.parent
+
+DECODING = ("data.decode", "data.layout", "data.prepare")
+# What any run's numbers depend on. The runtime isn't here, for the same reason that hardware isn't.
+TRAINING = (
+    *("data.decode", "data.splits", "data.store", "data.views", "data.augment", "data.stream"),
+    *("data.feed", "networks.backbone", "networks.folding", "methods.base"),
+    *("train.loop", "train.evaluate", "train.run", "train.teacher_outputs"),
+)
+# Imports from these are followed, so that a method's digest covers what it builds on.
+FOLLOWED = ("readout_kd.methods.", "readout_kd.networks.")
+
+
+def modules_digest(modules: tuple[str, ...]) -> str:
+    return digest({module: _module_digest(module) for module in modules})
+
+
+@cache
+def method_digest(method: str) -> str:
+    own = METHODS[method].code.partition(":")[0]
+    return modules_digest((*TRAINING, *(_with_imports(f"methods.{own}") if own else ())))
+
+
+def _with_imports(module: str) -> set[str]:
+    found = {module}
+    for node in ast.walk(_parse(module)):
+        if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith(FOLLOWED):
+            found |= _with_imports(node.module.removeprefix("readout_kd."))
+    return found
+
+
+@cache
+def _parse(module: str) -> ast.Module:
+    return ast.parse((PACKAGE / f"{module.replace('.', '/')}.py").read_bytes())
+
+
+@cache
+def _module_digest(module: str) -> str:
+    return digest(_essence(_parse(module)))
+
+
+def _essence(node: object) -> object:
+    """The syntax tree as plain data. Empty fields go, since they vary with Python's version."""
+    if isinstance(node, list):
+        return [_essence(item) for item in node if not _is_docstring(item)]
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    filled = [(name, value) for name, value in ast.iter_fields(node) if value not in (None, [])]
+    return [type(node).__name__, {name: _essence(value) for name, value in filled}]
+
+
+def _is_docstring(node: object) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

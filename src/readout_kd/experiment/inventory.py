@@ -1,0 +1,88 @@
+"""What is known about a dataset before any job has run."""
+
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from readout_kd.artifacts import NewerFormat, digest, read_versioned, write_json
+from readout_kd.data import store
+from readout_kd.data.benchmarks import BENCHMARKS
+from readout_kd.data.source import Source
+from readout_kd.errors import UserError
+from readout_kd.experiment.code import DECODING, modules_digest
+from readout_kd.experiment.config import Dataset, Experiment
+from readout_kd.experiment.plan import description_path
+from readout_kd.names import slug
+
+RESOURCES = Path("resources")
+DOWNLOADS = RESOURCES / "downloads"
+STORES = RESOURCES / "datasets"
+RECEIPT = "source.json"
+
+
+class Inventory:
+    def __init__(self, experiment: Experiment, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self.path = dataset.path or DOWNLOADS / dataset.name
+        origin = f"-{digest(str(dataset.path))[:8]}" if dataset.path else ""
+        self.store = STORES / f"{slug(dataset.name)}{origin}" / f"{experiment.image_size}px"
+        self.published = description_path(experiment, dataset.name)
+
+    @cached_property
+    def _source(self) -> Source:
+        return Source(self.dataset.name, self.path)
+
+    @cached_property
+    def stamp(self) -> str:
+        """Differs from the store's own whenever the store may be out of date."""
+        signature = self._source.signature if self.dataset.path else "download"
+        return digest([signature, modules_digest(DECODING)])
+
+    @cached_property
+    def domains(self) -> list[str]:
+        if self.dataset.path is None:
+            return BENCHMARKS[self.dataset.name].domains
+        if not self._source.container.files:
+            return list(self._source.listing.counts)
+        # Listing a compressed tar reads all of it, and each cluster job plans again.
+        remembered = _read(path := self.store.parent / "domains.json")
+        if remembered.get("stamp") != self.stamp:
+            remembered = {"stamp": self.stamp, "domains": list(self._source.listing.counts)}
+            write_json(path, {"format": store.FORMAT, **remembered})
+        return list(remembered["domains"])
+
+    @cached_property
+    def store_is_current(self) -> bool:
+        whole = all((self.store / name).exists() for name in (store.IMAGES, store.INDEX))
+        return whole and self._stored.get("stamp") == self.stamp
+
+    @cached_property
+    def published_is_current(self) -> bool:
+        return self.store_is_current and _read(self.published) == self._stored
+
+    @cached_property
+    def content(self) -> str | None:
+        """The digest of the images as they are now. None until they have been downloaded once."""
+        known = (self._stored, _read(self.published))
+        for description in known:
+            if description.get("stamp") == self.stamp:
+                return str(description["content"])
+        if self.dataset.path:
+            return self._source.read_content()
+        return next((description["content"] for description in known if description), None)
+
+    @cached_property
+    def _stored(self) -> dict[str, Any]:
+        return _read(self.store / store.DESCRIPTION)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with suppress(FileNotFoundError):
+            return read_versioned(path, store.FORMAT)
+    except NewerFormat:
+        raise
+    except UserError:
+        pass  # Damaged, so it is made again.
+    return {}

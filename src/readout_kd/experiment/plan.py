@@ -1,0 +1,145 @@
+"""Every run that a config asks for, and where its files go."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from itertools import product
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from readout_kd.artifacts import digest
+from readout_kd.catalog import METHODS, needs_teacher
+from readout_kd.errors import UserError
+from readout_kd.experiment.config import Experiment, Model, Variant
+from readout_kd.experiment.search import draw_trial
+from readout_kd.names import find_name, slug, suggest
+from readout_kd.settings import Fold, RunSpec
+
+SELECTED = "selected.json"
+
+
+class Contest(NamedTuple):
+    """The runs of one teacher model on one fold, of which selection keeps one."""
+
+    fold: Fold
+    teacher: str
+
+
+def contest_of(spec: RunSpec) -> Contest:
+    assert spec.teacher is not None
+    return Contest(spec.fold, spec.teacher)
+
+
+def results_folder(experiment: Experiment) -> Path:
+    return Path("results", slug(experiment.name))
+
+
+def description_path(experiment: Experiment, dataset: str) -> Path:
+    return results_folder(experiment) / "data" / f"{slug(dataset)}.json"
+
+
+class Plan:
+    def __init__(self, experiment: Experiment, domains: Mapping[str, list[str]]) -> None:
+        """`domains` has each dataset's domains. A dataset that it lacks is left out."""
+        self.experiment = experiment
+        self.root = results_folder(experiment)
+        self.held_out = _held_out(experiment, domains)
+        self.runs = [
+            spec
+            for dataset, held_out in self.held_out.items()
+            for domain, seed in product(held_out, experiment.seeds)
+            for spec in self._runs_of(Fold(dataset, domain, seed))
+        ]
+        self.contests: dict[Contest, list[RunSpec]] = defaultdict(list)
+        for spec in self.runs:
+            if spec.role == "teacher":
+                self.contests[contest_of(spec)].append(spec)
+        _check_sources(self.runs, domains)
+
+    def folder(self, spec: RunSpec) -> Path:
+        if spec.role == "teacher":
+            return self._contest_folder("teachers", contest_of(spec)) / slug(spec.name)
+        taught_by = f"@{slug(spec.teacher)}" if spec.teacher else ""
+        return self._fold_folder("students", spec.fold) / f"{slug(spec.name)}{taught_by}"
+
+    def selection(self, contest: Contest) -> Path:
+        return self._contest_folder("teachers", contest) / SELECTED
+
+    def teacher_outputs(self, student: RunSpec) -> Path:
+        """Students with the same teacher and stream get the same path."""
+        name = f"{student.stream.part}-{digest(asdict(student.stream))[:8]}.safetensors"
+        return self._contest_folder("teacher_outputs", contest_of(student)) / name
+
+    def _fold_folder(self, kind: str, fold: Fold) -> Path:
+        return self.root / kind / slug(fold.dataset) / slug(fold.held_out) / f"seed{fold.seed}"
+
+    def _contest_folder(self, kind: str, contest: Contest) -> Path:
+        return self._fold_folder(kind, contest.fold) / slug(contest.teacher)
+
+    def _runs_of(self, fold: Fold) -> Iterator[RunSpec]:
+        experiment = self.experiment
+        for teacher in experiment.teachers:
+            for algorithm in experiment.candidates(teacher, fold.dataset):
+                yield from self._trials(fold, "teacher", teacher, algorithm, teacher.label)
+        labels = [teacher.label for teacher in experiment.teachers]
+        for entry in experiment.methods:
+            for label in labels if needs_teacher(entry.method) else [None]:
+                yield from self._trials(fold, "student", experiment.student, entry, label)
+
+    def _trials(
+        self,
+        fold: Fold,
+        role: Literal["teacher", "student"],
+        model: Model,
+        entry: Variant,
+        teacher: str | None,
+    ) -> Iterator[RunSpec]:
+        for trial in range(self.experiment.trials):
+            train, options = draw_trial(fold, entry.method, trial)
+            yield RunSpec(
+                fold=fold,
+                role=role,
+                label=entry.label,
+                method=entry.method,
+                options=METHODS[entry.method].options(**options | entry.options),
+                model=model.model,
+                weights=model.weights,
+                image_size=self.experiment.image_size,
+                train=self.experiment.training(fold.dataset, train, model.train, entry.train),
+                teacher=teacher,
+                trial=trial,
+            )
+
+
+def _held_out(experiment: Experiment, domains: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    if experiment.held_out is None:
+        return dict(domains)
+    everywhere = [domain for own in domains.values() for domain in own]
+    for name in experiment.held_out:
+        if len(domains) == len(experiment.datasets) and not find_name(name, everywhere):
+            raise UserError(f"held_out: there is no domain '{name}'. {suggest(name, everywhere)}")
+    chosen = {
+        dataset: [domain for domain in own if find_name(domain, experiment.held_out)]
+        for dataset, own in domains.items()
+    }
+    for dataset, held_out in chosen.items():
+        if not held_out:
+            raise UserError(
+                f"held_out: it names no domain of '{dataset}' ({', '.join(domains[dataset])}). "
+                "Add one, or remove the dataset."
+            )
+    return chosen
+
+
+def _check_sources(runs: list[RunSpec], domains: Mapping[str, list[str]]) -> None:
+    for dataset, own in domains.items():
+        refused = {
+            f"{spec.label} (in `{'algorithms' if spec.role == 'teacher' else 'methods'}`)": None
+            for spec in runs
+            if spec.fold.dataset == dataset and METHODS[spec.method].min_sources >= len(own)
+        }
+        if refused:
+            raise UserError(
+                f"'{dataset}' has {len(own)} domains, which leaves one to train on. These need two "
+                f"source domains: {', '.join(refused)}. Use `algorithms: [erm]`, or add a domain."
+            )

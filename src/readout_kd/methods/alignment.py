@@ -1,0 +1,21 @@
+"""Cross-entropy, plus a penalty on the distance between each two domains' features."""
+
+from itertools import combinations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from readout_kd.catalog import AlignmentOptions
+from readout_kd.methods.base import Batch, Method
+
+
+class Alignment(Method[AlignmentOptions]):
+    def distance(self, first: Tensor, second: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> Tensor:
+        outputs = self.network(batch.images)
+        pairs = combinations(self.by_domain(outputs.features).unbind(), 2)
+        penalty = torch.stack([self.distance(*pair) for pair in pairs]).mean()
+        return F.cross_entropy(outputs.logits, batch.labels) + self.options.gamma * penalty

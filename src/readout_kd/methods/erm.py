@@ -1,0 +1,12 @@
+"""Empirical risk minimisation."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from readout_kd.catalog import NoOptions
+from readout_kd.methods.base import Batch, Method
+
+
+class ERM(Method[NoOptions]):
+    def loss(self, batch: Batch) -> Tensor:
+        return F.cross_entropy(self.network(batch.images).logits, batch.labels)

@@ -1,0 +1,15 @@
+"""Control: the level of the adjusted weights, σ(μ*), with no forecaster behind it."""
+
+import math
+
+from torch import Tensor
+
+from readout_kd.catalog import ConstantOptions
+from readout_kd.methods.base import Batch, Method
+from readout_kd.methods.distillation import distillation_loss
+
+
+class ConstantKD(Method[ConstantOptions]):
+    def loss(self, batch: Batch) -> Tensor:
+        weight = (1 + math.tanh(self.options.mu / 2)) / 2  # σ(μ*), in a form that can't overflow
+        return distillation_loss(self.network(batch.images).logits, batch, weight, self.options)

@@ -1,0 +1,7 @@
+"""Ablation: the forecaster sees the readouts' logits, but not their entropy or margin."""
+
+from readout_kd.methods.kd_f_adj import AdjustedKD
+
+
+class NoUncertaintyKD(AdjustedKD):
+    uses_uncertainty = False

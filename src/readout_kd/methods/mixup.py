@@ -1,0 +1,26 @@
+"""Mixup across domains (Yan et al., 2020)."""
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor
+
+from readout_kd.catalog import MixupOptions
+from readout_kd.methods.base import Batch, Draws
+from readout_kd.methods.pairs import PairedMethod
+
+
+class Mixup(PairedMethod[MixupOptions]):
+    def draw(self, rng: np.random.Generator) -> Draws:
+        shares = rng.beta(self.options.alpha, self.options.alpha, self.task.domains)
+        return super().draw(rng) | {"mixup_lambda": shares.astype(np.float32)}
+
+    def loss(self, batch: Batch) -> Tensor:
+        share = batch.extras["mixup_lambda"]
+        first, second = self.pairs(batch.images, batch)
+        mixed = second.lerp(first, share.view(-1, *[1] * (first.ndim - 1)))
+        logits = self.network(mixed.flatten(0, 1)).logits
+        first_loss, second_loss = (
+            self.by_domain(F.cross_entropy(logits, labels.ravel(), reduction="none")).mean(1)
+            for labels in self.pairs(batch.labels, batch)
+        )
+        return second_loss.lerp(first_loss, share).mean()

@@ -1,0 +1,1 @@
+"""Backbones, readout heads and the forecaster."""

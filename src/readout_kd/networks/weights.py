@@ -1,0 +1,54 @@
+"""Weight files: fetching pretrained ones, and saving trained ones in timm's own form."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import timm
+from safetensors.torch import load_file, save_file
+
+from readout_kd.artifacts import atomic
+from readout_kd.errors import UserError
+from readout_kd.networks.backbone import create_model, size_arguments
+from readout_kd.settings import RunSpec
+
+MODEL_FORMAT = 1
+
+
+def fetch_pretrained(name: str, path: Path) -> None:
+    try:
+        model = timm.create_model(name, pretrained=True)
+    except Exception as error:  # timm passes on whatever its HTTP clients raise.
+        raise UserError(
+            f"The weights of {name} couldn't be fetched: {error}\n"
+            f"Download model.safetensors from https://huggingface.co/timm/{name} and name it in "
+            f"the config: {{model: {name}, weights: path/to/model.safetensors}}"
+        ) from error
+    _save(model, path, {})
+
+
+def save_trained(model: Any, spec: RunSpec, classes: list[str], path: Path) -> None:
+    """With all that is needed to use it: the model's name, class names and preprocessing."""
+    description = {
+        "format": MODEL_FORMAT,
+        "model": spec.model,
+        "arguments": {"num_classes": len(classes), **size_arguments(spec.model, spec.image_size)},
+        "classes": classes,
+        "image_size": spec.image_size,
+        "mean": model.pretrained_cfg["mean"],
+        "std": model.pretrained_cfg["std"],
+    }
+    # One key, because safetensors writes several in no fixed order.
+    _save(model, path, {"readout_kd": json.dumps(description)})
+
+
+def load_trained(spec: RunSpec, classes: int, path: Path) -> Any:
+    model = create_model(spec.model, classes, spec.image_size)
+    model.load_state_dict(load_file(path))
+    return model
+
+
+def _save(model: Any, path: Path, metadata: dict[str, str]) -> None:
+    state = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    with atomic(path) as draft:
+        save_file(state, draft, metadata or None)

@@ -1,0 +1,61 @@
+"""What a job tells its log and the terminal."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tqdm import tqdm
+
+from readout_kd.errors import UserError
+
+log = logging.getLogger("readout_kd")
+
+SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def job_log(path: str) -> Iterator[None]:
+    """Send messages to a job's log file, and to the terminal under the job's name."""
+    terminal = logging.StreamHandler()
+    job = Path(path).with_suffix("").as_posix().split("/logs/")[-1]
+    terminal.setFormatter(logging.Formatter("[{job}] {message}", style="{", defaults={"job": job}))
+    file = logging.FileHandler(path, mode="w", encoding="utf-8")
+    file.setFormatter(logging.Formatter("{asctime} {message}", style="{"))
+    log.handlers = [terminal, file]
+    log.propagate = False
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    except UserError as error:
+        log.error("Error: %s", error)
+        sys.exit(1)
+    except Exception:
+        log.exception("The job failed.")
+        sys.exit(1)
+
+
+class Progress:
+    """Whole lines at intervals: jobs share one terminal, where redrawn bars would collide."""
+
+    def __init__(self, task: str, total: int, unit: str) -> None:
+        self.task, self.total, self.unit = task, total, unit
+        self.started = self.reported = time.monotonic()
+
+    def update(self, done: int, note: str = "") -> None:
+        now = time.monotonic()
+        if now - self.reported < SECONDS_BETWEEN_LINES:
+            return
+        self.reported = now
+        line = tqdm.format_meter(
+            done,
+            self.total,
+            now - self.started,
+            ncols=0,
+            prefix=self.task,
+            unit=self.unit,
+            unit_scale=self.unit == "B",
+        )
+        log.info("%s %s", line, note)

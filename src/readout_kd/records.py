@@ -1,0 +1,57 @@
+"""The files in a run's folder, and the choice among runs by source validation."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from readout_kd.artifacts import read_versioned, write_json
+from readout_kd.errors import UserError
+from readout_kd.settings import RunSpec
+
+FORMAT = 1
+
+RECORD = "run.json"
+HISTORY = "history.csv"
+PREDICTIONS = "predictions.npz"
+MODEL = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    settings: RunSpec
+    # Digests of the `data`, the `code`, the initial `weights` and the `teacher` that it used.
+    inputs: dict[str, str]
+    # Digests of the other files in the folder.
+    files: dict[str, str]
+    seconds: float
+    environment: dict[str, Any]
+    # Why there is no model, if there is none.
+    failure: str | None = None
+    val_acc: float | None = None
+    test_acc: float | None = None
+    best_step: int | None = None
+    # The algorithm that selection chose, for a run that depends on one.
+    selected: str | None = None
+
+    def write(self, path: Path) -> None:
+        write_json(path, {"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        stored = read_versioned(path, FORMAT)
+        del stored["format"]
+        try:
+            record = cls(RunSpec.from_dict(stored.pop("settings")), **stored)
+            scores = [] if record.failure else [record.val_acc, record.test_acc]
+            if not all(isinstance(score, int | float) and 0 <= score <= 100 for score in scores):
+                raise ValueError("its accuracies are not percentages")
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"{path} is damaged: {error!r}") from error
+        return record
+
+
+def best_by_validation(records: Iterable[RunRecord]) -> RunRecord | None:
+    """The finished run with the best source-validation accuracy. Ties go by name."""
+    finished = [record for record in records if record.failure is None]
+    return min(finished, key=lambda run: (-(run.val_acc or 0), run.settings.name), default=None)

@@ -1,0 +1,155 @@
+"""Device, precision, compilation and graph capture. No other module names CUDA."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from readout_kd.provenance import processor
+from readout_kd.settings import RunSpec
+
+Tensors = dict[str, Tensor]
+Step = Callable[[Tensors], Tensors]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A shorter job would spend more time compiling than it saves.
+MIN_STEPS_TO_COMPILE = 1000
+# A larger network compiles block by block, since its blocks repeat.
+MAX_PARAMETERS_TO_COMPILE_WHOLE = 15_000_000
+WARM_UP_STEPS = 3
+# Smaller images shrink to one pixel inside a network, and oneDNN's bf16 weight gradient for a
+# strided convolution of one pixel is uninitialised memory.
+MIN_SIZE_FOR_CPU_BF16 = 64
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    bf16: bool = False
+    compiled: bool = False
+    captured: bool = False
+
+    @classmethod
+    def detect(cls, spec: RunSpec, steps: int | None = None) -> Self:
+        """The fastest path that this machine supports, for this model over `steps` steps."""
+        steps, mixed = steps or spec.train.steps, spec.train.precision == "auto"
+        if not torch.cuda.is_available():
+            native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+            safe = spec.image_size >= MIN_SIZE_FOR_CPU_BF16
+            return cls(torch.device("cpu"), bf16=mixed and native and safe)
+        # Benchmarking picks kernels by timing, so the same seed would give other results.
+        torch.backends.cudnn.benchmark = False
+        torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.allow_tf32 = False
+        generation = torch.cuda.get_device_capability()[0]
+        has_compiler = any(shutil.which(name) for name in (os.getenv("CC", "gcc"), "clang"))
+        return cls(
+            torch.device("cuda"),
+            bf16=mixed and generation >= 8,
+            compiled=steps >= MIN_STEPS_TO_COMPILE and generation >= 7 and has_compiler,
+            captured=True,
+        )
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "hardware": torch.cuda.get_device_name() if self.on_gpu else processor(),
+            "threads": torch.get_num_threads(),
+            "precision": "bf16" if self.bf16 else "fp32",
+            "compiled": self.compiled,
+            "captured": self.captured,
+        }
+
+    def has_room_for(self, size: int) -> bool:
+        """Whether images of this many bytes may stay on a GPU, leaving most of it to training."""
+        return self.on_gpu and size < torch.cuda.mem_get_info()[0] // 4
+
+    def upload(self, array: NDArray[Any]) -> Tensor:
+        """Without waiting for the device."""
+        tensor = torch.from_numpy(array)
+        return (tensor.pin_memory() if self.on_gpu else tensor).to(self.device, non_blocking=True)
+
+    def adam(self, parameters: Iterable[Any], **settings: Any) -> torch.optim.Adam:
+        fused = self.device.type != "meta"
+        return torch.optim.Adam(parameters, fused=fused, capturable=self.on_gpu, **settings)
+
+    def compile(self, function: Function) -> Function:
+        return torch.compile(function, **_COMPILE) if self.compiled else function  # type: ignore[return-value]
+
+    def compile_network(self, network: nn.Module) -> None:
+        if not self.compiled:
+            return
+        # Blocks share one `forward`, which is compiled anew for each shape and mode.
+        torch._dynamo.config.recompile_limit = 128
+        small = _parameter_count(network) <= MAX_PARAMETERS_TO_COMPILE_WHOLE
+        for module in [network] if small else _blocks(network):
+            module.compile(**_COMPILE)
+
+    @contextmanager
+    def eager(self) -> Iterator[None]:
+        """For validation, which is too short to be worth compiling."""
+        with torch.compiler.set_stance("force_eager" if self.compiled else "default"):
+            yield
+
+    def capture(self, step: Step) -> Step:
+        return _CapturedStep(step) if self.captured else step
+
+
+# Timing-based choices among reduction kernels would change the rounding from run to run.
+_COMPILE: dict[str, Any] = {"dynamic": False, "options": {"deterministic": True}}
+
+
+def autocast(device: torch.device, enabled: bool) -> AbstractContextManager[Any]:
+    # The cache would keep weights from before an in-place change, such as MLDG's look-ahead.
+    kind = "cuda" if device.type == "cuda" else "cpu"
+    return torch.autocast(kind, torch.bfloat16, enabled=enabled, cache_enabled=False)
+
+
+class _CapturedStep:
+    """Runs a step eagerly a few times, as real updates, and from then on as one CUDA graph."""
+
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self.calls = 0
+        self.stream = torch.cuda.Stream()
+        self.graph = torch.cuda.CUDAGraph()
+        self.inputs: Tensors = {}
+        self.outputs: Tensors = {}
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        self.calls += 1
+        if self.calls <= WARM_UP_STEPS:
+            torch.cuda.synchronize()
+            with torch.cuda.stream(self.stream):
+                outputs = self.step(inputs)
+            torch.cuda.synchronize()
+            return outputs
+        if self.calls == WARM_UP_STEPS + 1:
+            self.inputs = {name: tensor.clone() for name, tensor in inputs.items()}
+            with torch.cuda.graph(self.graph, stream=self.stream):
+                self.outputs = self.step(self.inputs)
+        for name, tensor in inputs.items():
+            self.inputs[name].copy_(tensor)
+        self.graph.replay()
+        return {name: tensor.clone() for name, tensor in self.outputs.items()}
+
+
+def _parameter_count(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def _blocks(module: nn.Module) -> list[nn.Module]:
+    """The innermost sequences of like modules: residual blocks, transformer layers."""
+    children = list(module.children())
+    inner = [block for child in children for block in _blocks(child)]
+    repeats = isinstance(module, nn.Sequential | nn.ModuleList) and len(children) > 1
+    return inner or (children if repeats and len({type(c) for c in children}) == 1 else [])

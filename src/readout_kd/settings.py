@@ -1,0 +1,94 @@
+"""Everything that defines one training run. The defaults are the paper's protocol."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from readout_kd.catalog import METHODS, Part, Strict, bounded
+
+PRETRAINED = "pretrained"
+RANDOM = "random"
+
+
+@dataclass(frozen=True)
+class Augmentation(Strict):
+    min_crop_area: float = bounded(0.7, gt=0, le=1)
+    flip: bool = True
+    jitter: float = bounded(0.3, ge=0, le=0.5)
+    greyscale: float = bounded(0.1, ge=0, le=1)
+
+
+@dataclass(frozen=True)
+class Training(Strict):
+    steps: int = bounded(5001, ge=1)
+    # CORAL's covariance and the adjustment's deviation need two images.
+    batch_per_domain: int = bounded(32, ge=2)
+    lr: float = bounded(5e-5, gt=0)
+    weight_decay: float = bounded(0.0, ge=0)
+    dropout: float = bounded(0.0, ge=0, lt=1)
+    eval_every: int = bounded(300, ge=1)
+    freeze_bn: bool = True
+    precision: Literal["auto", "fp32"] = "auto"
+    augment: Augmentation = Augmentation()
+
+
+@dataclass(frozen=True)
+class Fold:
+    dataset: str
+    held_out: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class StreamSpec:
+    """Two runs with equal specs see the same batches."""
+
+    fold: Fold
+    part: Part
+    steps: int
+    batch_per_domain: int
+    augment: Augmentation
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        nested: dict[str, Any] = {
+            "fold": Fold(**stored["fold"]),
+            "augment": Augmentation(**stored["augment"]),
+        }
+        return cls(**stored | nested)
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    fold: Fold
+    role: Literal["teacher", "student"]
+    label: str
+    method: str
+    options: Strict
+    model: str
+    # PRETRAINED, RANDOM or a file's path.
+    weights: str
+    image_size: int
+    train: Training
+    # The label of the teacher that this run is a candidate for, or learns from.
+    teacher: str | None = None
+    trial: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.label}.trial{self.trial}" if self.trial else self.label
+
+    @property
+    def stream(self) -> StreamSpec:
+        train, part = self.train, METHODS[self.method].part
+        return StreamSpec(self.fold, part, train.steps, train.batch_per_domain, train.augment)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """Settings that were added after the run was stored take their defaults."""
+        train = stored["train"]
+        nested: dict[str, Any] = {
+            "fold": Fold(**stored["fold"]),
+            "options": METHODS[stored["method"]].options(**stored["options"]),
+            "train": Training(**train | {"augment": Augmentation(**train["augment"])}),
+        }
+        return cls(**stored | nested)

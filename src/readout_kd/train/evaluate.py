@@ -1,0 +1,43 @@
+"""Predictions on plain views, and the scores that come from them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from readout_kd.data.augment import plain_views
+from readout_kd.data.feed import Feed
+from readout_kd.data.splits import Rows
+from readout_kd.data.stream import Arrays
+from readout_kd.errors import Diverged
+from readout_kd.methods.base import Method
+
+PIXELS_PER_BATCH = {"gpu": 256 * 224**2, "cpu": 8 * 224**2}
+
+
+@torch.no_grad()
+def predict(method: Method[Any], feed: Feed, rows: Rows) -> Arrays:
+    store = feed.store
+    pixels = PIXELS_PER_BATCH["gpu" if feed.runtime.on_gpu else "cpu"]
+    size = max(1, pixels // store.images.shape[1] ** 2)
+    batches = ({"rows": rows[start : start + size]} for start in range(0, len(rows), size))
+    method.eval()
+    with feed.runtime.eager():
+        parts = [method.predict(plain_views(batch["pixels"])) for batch in feed(batches)]
+    method.train()
+    found = {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+    if not np.isfinite(found["logits"]).all():
+        raise Diverged("the network's outputs became NaN or infinite")
+    return found | {
+        "row": rows,
+        "domain": store.domain_of_row[rows],
+        "label": store.labels[rows],
+        "prediction": found["logits"].argmax(1),
+    }
+
+
+def accuracy(predictions: Arrays) -> float:
+    """In percent. Each domain counts equally, whatever its size."""
+    correct = predictions["prediction"] == predictions["label"]
+    domains = predictions["domain"]
+    return 100 * float(np.mean([correct[domains == d].mean() for d in np.unique(domains)]))

@@ -1,0 +1,116 @@
+"""One run from start to finish: build, train, test once, and write the run's folder."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from readout_kd.artifacts import atomic, file_digest
+from readout_kd.catalog import BEST_DG
+from readout_kd.data.feed import Feed
+from readout_kd.data.store import Store
+from readout_kd.errors import Diverged
+from readout_kd.methods.base import Method, Task, method_class
+from readout_kd.networks.backbone import build_network, create_model
+from readout_kd.networks.weights import save_trained
+from readout_kd.progress import log
+from readout_kd.provenance import software
+from readout_kd.records import HISTORY, MODEL, PREDICTIONS, RECORD, RunRecord
+from readout_kd.runtime import Runtime
+from readout_kd.settings import RunSpec
+from readout_kd.train.evaluate import accuracy, predict
+from readout_kd.train.history import History
+from readout_kd.train.loop import fit
+from readout_kd.train.teacher_outputs import load_teacher_outputs
+
+
+def build_method(
+    spec: RunSpec, store: Store, weights: Path | None, runtime: Runtime
+) -> Method[Any]:
+    # The network comes first, so that all methods of a seed start from the same one.
+    torch.manual_seed(spec.fold.seed)
+    classes = len(store.classes)
+    model = create_model(spec.model, classes, spec.image_size, weights, spec.train.dropout)
+    task = Task(classes, len(store.domains) - 1, spec.train, runtime)
+    return method_class(spec.method)(build_network(spec, model, runtime), task, spec.options)
+
+
+def train_run(
+    spec: RunSpec,
+    store: Store,
+    folder: Path,
+    *,
+    weights: Path | None = None,
+    teacher: RunRecord | None = None,
+    teacher_outputs: Path | None = None,
+    fingerprints: dict[str, str] | None = None,
+    runtime: Runtime | None = None,
+) -> RunRecord:
+    """A run that diverges is recorded as failed, with no model and no scores."""
+    started = time.perf_counter()
+    runtime = runtime or Runtime.detect(spec)
+    inputs = {"code": "", **(fingerprints or {}), "data": store.content}
+    trained, teacher_logits = spec, None
+    if teacher is not None:
+        inputs["teacher"] = teacher.files[MODEL]
+        if spec.method == BEST_DG:
+            trained = replace(
+                spec, method=teacher.settings.method, options=teacher.settings.options
+            )
+        if teacher_outputs is not None:
+            teacher_logits = load_teacher_outputs(teacher, spec.stream, store, teacher_outputs)
+    method = build_method(trained, store, weights, runtime)
+    feed, history = Feed(store, runtime), History()
+    for name in (RECORD, MODEL, PREDICTIONS):
+        (folder / name).unlink(missing_ok=True)
+    try:
+        best_step = fit(method, feed, spec.stream, history, teacher_logits)
+        outcome = {"best_step": best_step, **_test_and_save(spec, method, feed, history, folder)}
+        log.info("Validation %(val_acc).1f%%, held out %(test_acc).1f%%.", outcome)
+    except Diverged as error:
+        outcome = {"failure": f"Training diverged: {error}. Try a lower `lr`."}
+        log.error("Error: %s", outcome["failure"])
+    history.write(folder / HISTORY)
+    written = [folder / name for name in (HISTORY, PREDICTIONS, MODEL)]
+    record = RunRecord(
+        settings=spec,
+        inputs=inputs,
+        files={path.name: file_digest(path) for path in written if path.exists()},
+        seconds=round(time.perf_counter() - started, 2),
+        environment=runtime.describe() | software("torch", "timm", "numpy"),
+        selected=teacher.settings.name if teacher else None,
+        **outcome,
+    )
+    record.write(folder / RECORD)
+    return record
+
+
+def _test_and_save(
+    spec: RunSpec, method: Method[Any], feed: Feed, history: History, folder: Path
+) -> dict[str, Any]:
+    store = feed.store
+    if spec.role == "student":
+        # So that its scores are those of the saved model, as plain timm will run it.
+        method.network.bf16 = False
+    splits = {
+        "val": predict(method, feed, np.concatenate(store.source_rows(spec.fold, "validation"))),
+        "test": predict(method, feed, store.test_rows(spec.fold)),
+    }
+    arrays = {
+        f"{split}_{name}": _compact(name, values)
+        for split, predictions in splits.items()
+        for name, values in predictions.items()
+    }
+    with atomic(folder / PREDICTIONS) as draft:
+        np.savez_compressed(draft, allow_pickle=False, **arrays | history.arrays())
+    save_trained(method.network.model, spec, store.classes, folder / MODEL)
+    return {f"{split}_acc": accuracy(predictions) for split, predictions in splits.items()}
+
+
+def _compact(name: str, values: Any) -> Any:
+    if values.dtype.kind == "i":
+        return values.astype(np.min_scalar_type(values.max()))
+    return values.clip(-6e4, 6e4).astype(np.float16) if name == "logits" else values

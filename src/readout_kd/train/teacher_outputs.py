@@ -1,0 +1,74 @@
+"""A teacher's logits for every batch of a stream: computed once, read by each student."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+from readout_kd.artifacts import atomic, digest, file_digest
+from readout_kd.data.augment import apply_views
+from readout_kd.data.feed import Feed
+from readout_kd.data.store import Store
+from readout_kd.data.stream import Stream
+from readout_kd.errors import UserError
+from readout_kd.networks.backbone import build_network
+from readout_kd.networks.weights import load_trained
+from readout_kd.progress import Progress, log
+from readout_kd.records import MODEL, RECORD, RunRecord
+from readout_kd.runtime import Runtime, Tensors
+from readout_kd.settings import StreamSpec
+
+
+def store_teacher_outputs(
+    teacher_folder: Path,
+    stream: StreamSpec,
+    store: Store,
+    path: Path,
+    runtime: Runtime | None = None,
+) -> None:
+    teacher = RunRecord.read(teacher_folder / RECORD)
+    weights = teacher_folder / MODEL
+    if file_digest(weights) != teacher.files[MODEL]:
+        raise UserError(f"{weights} is damaged. Delete it, and the teacher will be trained again.")
+    runtime = runtime or Runtime.detect(teacher.settings, stream.steps)
+    model = load_trained(teacher.settings, len(store.classes), weights)
+    network = build_network(teacher.settings, model, runtime).eval()
+    augment = runtime.compile(apply_views)
+
+    @torch.no_grad()
+    def forward(inputs: Tensors) -> Tensors:
+        return {"logits": network(augment(inputs["pixels"], inputs["views"])).logits}
+
+    step, batches = runtime.capture(forward), Stream(store, stream)
+    images = len(batches.pools) * stream.batch_per_domain
+    logits = torch.empty(stream.steps, images, len(store.classes), device=runtime.device)
+    progress = Progress("Teacher outputs", stream.steps, "batch")
+    for position, inputs in enumerate(
+        Feed(store, runtime)(batches[p] for p in range(stream.steps))
+    ):
+        logits[position] = step(inputs)["logits"]
+        progress.update(position + 1)
+    with atomic(path) as draft:
+        fingerprint = _fingerprint(teacher, stream, store)
+        save_file({"logits": logits.cpu().numpy()}, draft, {"fingerprint": fingerprint})
+    log.info("Stored the outputs of %s for %d batches.", teacher.settings.name, stream.steps)
+
+
+def load_teacher_outputs(
+    teacher: RunRecord, stream: StreamSpec, store: Store, path: Path
+) -> NDArray[np.float32]:
+    """[positions, images, classes]"""
+    with safe_open(path, "numpy") as file:
+        if file.metadata()["fingerprint"] != _fingerprint(teacher, stream, store):
+            raise UserError(
+                f"{path} is of another teacher, dataset or stream. Delete it and rerun."
+            )
+        return file.get_tensor("logits")
+
+
+def _fingerprint(teacher: RunRecord, stream: StreamSpec, store: Store) -> str:
+    return digest([teacher.files[MODEL], teacher.inputs["code"], asdict(stream), store.content])

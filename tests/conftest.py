@@ -1,0 +1,13 @@
+import os
+
+import pytest
+from support import make_store, write_dataset
+
+# Test files run side by side, and tiny networks gain nothing from threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    root = tmp_path_factory.mktemp("shapes")
+    return make_store(write_dataset(root / "images"), root / "store")

@@ -1,0 +1,69 @@
+"""Small datasets and runs that several test files build."""
+
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from readout_kd.catalog import BEST_DG, METHODS
+from readout_kd.data.prepare import prepare
+from readout_kd.data.source import Source
+from readout_kd.data.store import Store
+from readout_kd.settings import Fold, RunSpec, Training
+
+DOMAINS = ("a", "b", "c", "d")
+CLASSES = ("bars", "dots", "rows")
+RUNNABLE = [name for name in METHODS if name != BEST_DG]
+FOLD = Fold("shapes", "d", 0)
+
+
+def pattern(label, domain, rng, size=(20, 24)):
+    """A class is a texture, and a domain a tint."""
+    y, x = np.indices(size) // 3 % 2
+    texture = (x, x * y, y)[label % 3][..., None]
+    tint = np.roll([200, 140, 90], domain)
+    return (texture * tint + rng.integers(0, 50, (*size, 3))).astype(np.uint8)
+
+
+def write_dataset(root, domains=DOMAINS, classes=CLASSES, per_class=8, seed=0, suffix="png"):
+    rng = np.random.default_rng(seed)
+    for d, domain in enumerate(domains):
+        for label, name in enumerate(classes):
+            (root / domain / name).mkdir(parents=True, exist_ok=True)
+            for number in range(per_class):
+                image = Image.fromarray(pattern(label, d, rng))
+                image.save(root / domain / name / f"{number}.{suffix}")
+    return root
+
+
+def make_store(source, folder, size=16, name="shapes"):
+    prepare(Source(name, source), size, folder, workers=1)
+    return Store(folder)
+
+
+def make_spec(method="erm", options=None, model="test_resnet", size=16, role="student", **train):
+    entry = METHODS[method]
+    if options is None and "student_steps" in entry.options.__dataclass_fields__:
+        options = {"student_steps": 2, "forecaster_steps": 2}
+    training = replace(Training(steps=6, batch_per_domain=4, lr=1e-3, eval_every=3), **train)
+    chosen = entry.options(**options or {})
+    return RunSpec(FOLD, role, method, method, chosen, model, "random", size, training)
+
+
+def random_teacher_logits(spec, store):
+    shape = (spec.train.steps, 3 * spec.train.batch_per_domain, len(store.classes))
+    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
+
+
+def randomise_norms(model):
+    """Fresh BatchNorm layers are identities or zeros, which would hide mistakes."""
+    import torch
+
+    generator = torch.Generator().manual_seed(0)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            for values in (module.weight.data, module.running_var):
+                values.copy_(torch.rand(len(values), generator=generator) + 0.5)
+            for values in (module.bias.data, module.running_mean):
+                values.copy_(torch.randn(len(values), generator=generator) * 0.2)
+    return model

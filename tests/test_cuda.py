@@ -1,0 +1,101 @@
+"""The compiled, captured step against the eager one. These need a GPU."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from support import (
+    RUNNABLE,
+    make_spec,
+    make_store,
+    random_teacher_logits,
+    randomise_norms,
+    write_dataset,
+)
+
+from readout_kd.data.feed import Feed
+from readout_kd.records import RunRecord
+from readout_kd.runtime import MIN_STEPS_TO_COMPILE, Runtime
+from readout_kd.train.loop import run_steps
+from readout_kd.train.run import build_method, train_run
+from readout_kd.train.teacher_outputs import load_teacher_outputs, store_teacher_outputs
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+# Each phase is then warmed up, captured, and replayed on other batches.
+STEPS = 14
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    root = tmp_path_factory.mktemp("shapes")
+    return make_store(write_dataset(root / "images"), root / "store", size=32)
+
+
+@pytest.fixture
+def fast():
+    torch._dynamo.reset()
+    return Runtime.detect(make_spec(steps=MIN_STEPS_TO_COMPILE))
+
+
+def train(spec, store, runtime, resident=True):
+    """What every update reported, and how far each part of the method moved."""
+    method = build_method(spec, store, None, runtime)
+    randomise_norms(method)
+    start = {name: value.clone() for name, value in method.state_dict().items()}
+    feed, logits = Feed(store, runtime, resident), random_teacher_logits(spec, store)
+    reports = [report for step in run_steps(method, feed, spec.stream, logits) for report in step]
+    moves = {}
+    for name, value in method.state_dict().items():
+        moves.setdefault(name.split(".")[0], []).append((value - start[name]).float().ravel())
+    return reports, {part: torch.cat(values) for part, values in moves.items()}
+
+
+def compare(spec, store, runtime, loss_tolerance, move_tolerance):
+    eager = train(spec, store, replace(runtime, bf16=False, compiled=False, captured=False))
+    reports, moves = train(spec, store, runtime)
+    torch.testing.assert_close(reports, eager[0], rtol=loss_tolerance, atol=loss_tolerance)
+    for part, expected in eager[1].items():
+        assert (moves[part] - expected).norm() < move_tolerance * expected.norm(), part
+
+
+@pytest.mark.parametrize("freeze_bn", [True, False])
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_capture_changes_no_bit(store, fast, name, freeze_bn):
+    spec = make_spec(name, size=32, steps=STEPS, freeze_bn=freeze_bn)
+    captured = replace(fast, compiled=False)
+    eager = train(spec, store, replace(captured, captured=False))
+    torch.testing.assert_close(train(spec, store, captured), eager, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_the_compiled_captured_step_matches_the_eager_one(store, fast, name):
+    spec = make_spec(name, size=32, steps=STEPS, lr=5e-5)
+    compare(spec, store, replace(fast, bf16=False), loss_tolerance=1e-3, move_tolerance=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "freeze_bn"),
+    [("mldg", "test_resnet", True), ("mmd", "test_vit", True), ("kd_f_adj", "test_resnet", False)],
+)
+def test_the_default_path_stays_close_to_fp32(store, fast, name, model, freeze_bn, monkeypatch):
+    if model == "test_vit":
+        monkeypatch.setattr("readout_kd.runtime.MAX_PARAMETERS_TO_COMPILE_WHOLE", 0)
+    spec = make_spec(name, model=model, size=32, steps=STEPS, lr=5e-5, freeze_bn=freeze_bn)
+    compare(spec, store, fast, loss_tolerance=0.1, move_tolerance=0.6)
+
+
+def test_streaming_and_a_second_run_change_no_bit(store, fast):
+    spec = make_spec("kd_f_adj", size=32, steps=STEPS)
+    first, second = (train(spec, store, fast, resident) for resident in (True, False))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def test_captured_teacher_outputs_match_eager_ones(store, fast, tmp_path):
+    spec = make_spec(role="teacher", size=32, steps=STEPS)
+    train_run(spec, store, tmp_path)
+    record, logits = RunRecord.read(tmp_path / "run.json"), []
+    for runtime in (replace(fast, bf16=False), Runtime(torch.device("cpu"))):
+        store_teacher_outputs(tmp_path, spec.stream, store, tmp_path / "outputs", runtime)
+        logits.append(load_teacher_outputs(record, spec.stream, store, tmp_path / "outputs"))
+    torch.testing.assert_close(*logits, rtol=1e-3, atol=1e-4)

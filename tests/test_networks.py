@@ -1,0 +1,87 @@
+import copy
+
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+from support import randomise_norms
+from torch import nn
+
+from readout_kd.errors import UserError
+from readout_kd.networks.backbone import Network, create_model
+from readout_kd.networks.folding import FoldedConv, fold_batch_norm
+
+
+@pytest.mark.parametrize("name", ["resnet18", "test_resnet", "test_efficientnet", "test_byobnet"])
+def test_folding_keeps_outputs_gradients_and_names(name):
+    torch.manual_seed(0)
+    plain = randomise_norms(timm.create_model(name, num_classes=5)).double().eval()
+    folded, images = copy.deepcopy(plain), torch.randn(3, 3, 32, 32, dtype=torch.float64)
+    fold_batch_norm(folded, images[:1])
+    norms = sum(isinstance(module, nn.BatchNorm2d) for module in plain.modules())
+    assert sum(isinstance(module, FoldedConv) for module in folded.modules()) >= 0.9 * norms
+    outputs = [model(images) for model in (plain, folded)]
+    torch.testing.assert_close(*outputs, atol=1e-10, rtol=1e-9)
+    for output in outputs:
+        output.square().sum().backward()
+    gradients = [{n: p.grad for n, p in model.named_parameters()} for model in (plain, folded)]
+    torch.testing.assert_close(*gradients, atol=1e-9, rtol=1e-8)
+    assert list(folded.state_dict()) == list(plain.state_dict())
+
+
+def test_a_convolution_that_also_feeds_a_shortcut_is_not_folded():
+    class Branching(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = nn.Sequential(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3))
+            self.conv, self.norm = nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3)
+
+        def forward(self, x):
+            x = self.conv(self.first(x))
+            return self.norm(x) + x
+
+    model, images = randomise_norms(Branching()).eval(), torch.randn(2, 3, 4, 4)
+    before = model(images)
+    fold_batch_norm(model, images)
+    assert [type(model.first[0]), type(model.conv)] == [FoldedConv, nn.Conv2d]
+    torch.testing.assert_close(model(images), before)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "test_efficientnet", "test_vit", "test_convnext"])
+def test_the_wrapper_computes_what_timm_does(name):
+    model, images = create_model(name, 5, 32).eval(), torch.rand(2, 3, 32, 32)
+    mean, std = (torch.tensor(model.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
+    expected = model((images - mean) / std)
+    network = Network(model, 32, freeze_bn=True).eval()
+    torch.testing.assert_close(network(images).logits, expected)
+    widths = network.tap_stages((1, 2, 3, 4))
+    outputs = network(images)
+    torch.testing.assert_close(outputs.logits, expected)
+    assert [stage.shape[1] for stage in outputs.stages] == widths
+    assert outputs.features.shape == (2, network.feature_size)
+
+
+def test_resnet_readouts_sit_on_the_four_residual_stages():
+    network = Network(create_model("resnet18", 5, 32), 32, freeze_bn=True)
+    assert network.tap_stages((1, 2, 3, 4)) == [64, 128, 256, 512]
+    assert network.tap_stages((2, 4)) == [128, 512]
+
+
+@pytest.mark.parametrize("classes_in_file", [0, 5, 7, 1000])
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
+def test_a_weights_file_gives_the_body_and_never_the_classifier(tmp_path, name, classes_in_file):
+    state = timm.create_model(name, num_classes=classes_in_file).state_dict()
+    save_file(state, tmp_path / "w.safetensors")
+    model = create_model(name, 5, 160, tmp_path / "w.safetensors")
+    head = model.pretrained_cfg["classifier"]
+    for key, value in model.state_dict().items():
+        if not key.startswith(f"{head}."):
+            assert torch.equal(value, state[key])
+    if classes_in_file == 5:
+        assert not torch.equal(model.get_classifier().weight, state[f"{head}.weight"])
+
+
+def test_weights_of_another_model_are_refused(tmp_path):
+    save_file(timm.create_model("test_vit").state_dict(), tmp_path / "w.safetensors")
+    with pytest.raises(UserError, match="doesn't hold weights for test_resnet"):
+        create_model("test_resnet", 5, 32, tmp_path / "w.safetensors")

@@ -1,0 +1,7 @@
+from pathlib import Path
+
+from readout_kd.data.download import download
+from readout_kd.progress import job_log
+
+with job_log(snakemake.log[0]):
+    download(snakemake.wildcards.dataset, Path(snakemake.output.receipt))

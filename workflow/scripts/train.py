@@ -1,0 +1,23 @@
+import json
+from pathlib import Path
+
+from readout_kd.data.store import Store
+from readout_kd.experiment.selection import selected_record
+from readout_kd.gpus import claim_gpu
+from readout_kd.progress import job_log
+from readout_kd.settings import RunSpec
+
+with job_log(snakemake.log[0]), claim_gpu(wanted=snakemake.resources.gpu > 0):
+    from readout_kd.train.run import train_run
+
+    job = json.loads(snakemake.params.job)
+    inputs = {name: Path(paths[0]) for name, paths in snakemake.input.items()}
+    train_run(
+        RunSpec.from_dict(job["spec"]),
+        Store(inputs["store"].parent),
+        Path(snakemake.output.record).parent,
+        weights=Path(job["weights"]) if job["weights"] else None,
+        teacher=selected_record(inputs["selection"]) if "selection" in inputs else None,
+        teacher_outputs=inputs.get("teacher_outputs"),
+        fingerprints=job["fingerprints"],
+    )
