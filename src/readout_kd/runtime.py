@@ -1,6 +1,8 @@
 """Device, precision, compilation and graph capture. No other module names CUDA."""
 
+import ctypes
 import os
+import platform
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -40,6 +42,7 @@ class Runtime:
         """The fastest path that this machine supports, for this model over `steps` steps."""
         steps, mixed = steps or spec.train.steps, spec.train.precision == "auto"
         if not torch.cuda.is_available():
+            _keep_freed_memory()
             native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
             safe = spec.image_size >= MIN_SIZE_FOR_CPU_BF16
             return cls(torch.device("cpu"), bf16=mixed and native and safe)
@@ -141,6 +144,15 @@ class _CapturedStep:
             self.inputs[name].copy_(tensor)
         self.graph.replay()
         return {name: tensor.clone() for name, tensor in self.outputs.items()}
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc returns large blocks to the kernel, so each step faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, -1)
+        mallopt(mmap_max, 0)
 
 
 def _parameter_count(module: nn.Module) -> int:
