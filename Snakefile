@@ -1,7 +1,6 @@
-"""Early layer readouts for robust knowledge distillation.
-
-download → prepare → train_teacher → select_teacher → teacher_outputs → train_student → report
-"""
+# Early layer readouts for robust knowledge distillation.
+#
+# download → prepare → train_teacher → select_teacher → teacher_outputs → train_student → report
 
 
 include: "rules/common.smk"

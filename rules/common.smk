@@ -1,4 +1,4 @@
-"""Reads the config, and connects the rules to `readout_kd.experiment.jobs`."""
+# Reads the config, and connects the rules to `readout_kd.experiment.jobs`.
 
 import json
 import os
@@ -6,13 +6,12 @@ import sys
 from functools import wraps
 from pathlib import Path
 
-import readout_kd
 from readout_kd.errors import UserError
 from readout_kd.experiment import costs
 from readout_kd.experiment.config import read_experiment
 from readout_kd.experiment.jobs import Jobs
-from readout_kd.experiment.plan import results_folder
-from readout_kd.gpus import visible_gpus
+from readout_kd.experiment.plan import config_record, results_folder
+from readout_kd.gpus import cluster_has_gpus, visible_gpus
 
 if workflow.overwrite_configfiles:
     config.setdefault("name", Path(workflow.overwrite_configfiles[-1]).stem)
@@ -36,13 +35,12 @@ def plainly(function):
 
 
 experiment = plainly(read_experiment)(config)
-jobs = Jobs(experiment)
+jobs = Jobs(experiment, survey=not workflow.remote_exec)
 
 RESULTS = results_folder(experiment).as_posix()
 LOGS = f"{RESULTS}/logs"
 FOLD = "{dataset}/{held_out}/seed{seed}"
 CONFIG = json.dumps(config, sort_keys=True, default=str)
-GPU = experiment.resources.gpu
 
 
 wildcard_constraints:
@@ -56,6 +54,20 @@ wildcard_constraints:
     stream=r"[\w-]+",
 
 
+def runs_here():
+    """Only meaningful once the DAG is being built."""
+    return workflow.local_exec and not workflow.remote_exec
+
+
+def gpus_per_job(wildcards=None):
+    return int(experiment.resources.gpu and (workflow.local_exec or cluster_has_gpus()))
+
+
+def user_forced():
+    settings = workflow.dag_settings
+    return bool(settings.forceall or settings.forcetargets or settings.forcerun)
+
+
 class Planned:
     """The inputs, arguments and resources of the jobs that write `output`."""
 
@@ -66,21 +78,19 @@ class Planned:
         return plainly(jobs.__getitem__)(self.output.format(**wildcards))
 
     def inputs(self, wildcards):
-        job, dag = self.job(wildcards), workflow.dag
-        output = self.output.format(**wildcards)
-        if not job.current and os.path.exists(output):
-            dag.forcefiles.add(output)
-        settings = workflow.dag_settings
-        forced = settings.forceall or settings.forcetargets or settings.forcerun
-        inputs = {}
-        for name, paths in job.inputs.items():
-            listed = paths if isinstance(paths, list) else [paths]
-            if job.current and not forced:
-                # A good result stands, whether its inputs are newer, gone or being made again.
-                inputs[name] = [ancient(str(p)) for p in listed if jobs.is_current(p)]
-            else:
-                inputs[name] = [str(path) for path in listed]
-        return inputs
+        job, output = self.job(wildcards), self.output.format(**wildcards)
+        if job.current and not user_forced():
+            # A good result stands, whether its inputs are newer, gone or being made again.
+            return {
+                name: [ancient(str(path)) for path in paths if jobs.is_current(path)]
+                for name, paths in job.inputs.items()
+            }
+        if not job.current and os.path.exists(output) and not workflow.remote_exec:
+            workflow.dag.forcefiles.add(output)
+        return {name: list(map(str, paths)) for name, paths in job.inputs.items()}
+
+    def priority(self, wildcards):
+        return self.job(wildcards).priority
 
     def arguments(self, wildcards):
         return json.dumps(self.job(wildcards).arguments, sort_keys=True)
@@ -93,15 +103,21 @@ class Planned:
 
     def _size(self, wildcards):
         spec = self.job(wildcards).sized_like
-        return spec, len(jobs.datasets[spec.fold.dataset].domains) - 1, GPU
+        return spec, len(jobs.datasets[spec.fold.dataset].domains) - 1, gpus_per_job() > 0
 
 
 @plainly
 def all_results(wildcards):
+    path, text = config_record(experiment)
+    if not path.is_file() or path.read_text() != text:
+        workflow.dag.forcefiles.add(f"{RESULTS}/report.html")
     return [*jobs.records(), *jobs.selections(), *jobs.descriptions()]
 
 
 def descriptions(wildcards):
+    # The table takes a second, and must follow the config's list of datasets.
+    if "data" in workflow.dag_settings.targets:
+        workflow.dag.forcefiles.add(f"{RESULTS}/tables/table02.csv")
     return jobs.descriptions()
 
 
@@ -110,7 +126,9 @@ def contact_sheets(wildcards):
 
 
 onstart:
-    # Only now is it known whether jobs run here. A login node has no say in a cluster's GPUs.
-    if workflow.local_exec and workflow.global_resources.get("gpu").value is None:
+    if runs_here() and workflow.global_resources.get("gpu").value is None:
         if gpus := visible_gpus():
             workflow.register_resource("gpu", len(gpus))
+    if user_forced():
+        for job in workflow.dag.needrun_jobs():
+            jobs.forget(job.output)

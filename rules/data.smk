@@ -9,7 +9,7 @@ rule download:
         "resources/logs/download/{dataset}.log",
     localrule: True
     conda:
-        "../envs/data.yaml"
+        "../envs/tools.yaml"
     resources:
         mem_mb=1000,
         runtime=600,
@@ -41,8 +41,8 @@ rule prepare:
     log:
         "resources/logs/prepare/{dataset}/{size}px.log",
     conda:
-        "../envs/data.yaml"
-    threads: lambda wildcards: workflow.cores if workflow.local_exec else 4
+        "../envs/tools.yaml"
+    threads: lambda wildcards: workflow.cores if runs_here() else 4
     resources:
         mem_mb=lambda wildcards, attempt: 4000 * attempt,
         runtime=lambda wildcards, attempt: 60 * attempt,

@@ -8,11 +8,12 @@ rule train_student:
         record=STUDENT.output,
     log:
         f"{LOGS}/students/{FOLD}/{{run}}.log",
+    priority: STUDENT.priority
     conda:
         "../envs/train.yaml"
     threads: experiment.resources.threads
     resources:
-        gpu=int(GPU),
+        gpu=gpus_per_job,
         mem_mb=STUDENT.memory,
         runtime=STUDENT.minutes,
     params:

@@ -11,11 +11,12 @@ rule train_teacher:
         record=TEACHER.output,
     log:
         f"{LOGS}/teachers/{FOLD}/{{teacher}}/{{run}}.log",
+    priority: TEACHER.priority
     conda:
         "../envs/train.yaml"
     threads: experiment.resources.threads
     resources:
-        gpu=int(GPU),
+        gpu=gpus_per_job,
         mem_mb=TEACHER.memory,
         runtime=TEACHER.minutes,
     params:
@@ -32,9 +33,10 @@ rule select_teacher:
         selection=SELECTION.output,
     log:
         f"{LOGS}/teachers/{FOLD}/{{teacher}}.log",
+    priority: SELECTION.priority
     localrule: True
     conda:
-        "../envs/data.yaml"
+        "../envs/tools.yaml"
     resources:
         mem_mb=500,
         runtime=5,
@@ -49,11 +51,12 @@ rule teacher_outputs:
         logits=temp(OUTPUTS.output),
     log:
         f"{LOGS}/teacher_outputs/{FOLD}/{{teacher}}/{{stream}}.log",
+    priority: OUTPUTS.priority
     conda:
         "../envs/train.yaml"
     threads: experiment.resources.threads
     resources:
-        gpu=int(GPU),
+        gpu=gpus_per_job,
         mem_mb=OUTPUTS.memory,
         runtime=OUTPUTS.minutes,
     params:

@@ -14,9 +14,11 @@ from support import (
 )
 
 from readout_kd.data.feed import Feed
+from readout_kd.methods.erm import ERM
 from readout_kd.records import RunRecord
 from readout_kd.runtime import MIN_STEPS_TO_COMPILE, Runtime
 from readout_kd.train.loop import run_steps
+from readout_kd.train.resume import SavedState
 from readout_kd.train.run import build_method, train_run
 from readout_kd.train.teacher_outputs import load_teacher_outputs, store_teacher_outputs
 
@@ -99,3 +101,42 @@ def test_captured_teacher_outputs_match_eager_ones(store, fast, tmp_path):
         store_teacher_outputs(tmp_path, spec.stream, store, tmp_path / "outputs", runtime)
         logits.append(load_teacher_outputs(record, spec.stream, store, tmp_path / "outputs"))
     torch.testing.assert_close(*logits, rtol=1e-3, atol=1e-4)
+
+
+class Interrupted(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("name", ["kd_f_adj", "cdann"])
+def test_a_captured_run_resumes_to_the_same_weights(store, tmp_path, monkeypatch, name):
+    spec = make_spec(name, size=32, steps=30, dropout=0.1)
+    monkeypatch.setattr(
+        "readout_kd.train.run.load_teacher_outputs", lambda *_: random_teacher_logits(spec, store)
+    )
+    teacher = train_run(make_spec(role="teacher", size=32), store, tmp_path / "teacher")
+    arguments = {"teacher": teacher, "teacher_outputs": tmp_path}
+    whole = train_run(spec, store, tmp_path / "whole", **arguments)
+    save = SavedState.save
+
+    def save_and_stop(self, state):
+        if state.step == 15:
+            save(self, state)
+            raise Interrupted
+
+    monkeypatch.setattr(SavedState, "is_due", True)
+    monkeypatch.setattr(SavedState, "save", save_and_stop)
+    with pytest.raises(Interrupted):
+        train_run(spec, store, tmp_path / "parts", **arguments)
+    assert train_run(spec, store, tmp_path / "parts", **arguments).files == whole.files
+
+
+def test_a_step_that_cannot_be_captured_runs_eagerly(store, fast, tmp_path, monkeypatch):
+    spec = make_spec(size=32, steps=STEPS, dropout=0.1)
+    expected = train_run(spec, store, tmp_path / "captured")
+    loss = ERM.loss
+    monkeypatch.setattr(
+        ERM, "loss", lambda self, batch: batch.labels.sum().item() * 0 + loss(self, batch)
+    )
+    record = train_run(spec, store, tmp_path / "eager")
+    assert (expected.environment["captured"], record.environment["captured"]) == (True, False)
+    assert record.files == expected.files

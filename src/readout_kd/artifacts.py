@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from readout_kd.errors import UserError
 
 
@@ -15,7 +17,7 @@ from readout_kd.errors import UserError
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a private path to write, which replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    draft = path.with_name(f".draft-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield draft
         draft.replace(path)
@@ -23,9 +25,26 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(folder: Path) -> None:
+    """What killed writers left. The caller must have the folder to itself."""
+    for draft in folder.glob(".draft-*"):
+        draft.unlink()
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Wait until no other process holds `folder`. A killed process lets go at once."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        yield
+
+
 def write_text(path: Path, text: str) -> None:
-    with atomic(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+    """An unchanged file keeps its timestamp, so it sets off no other job."""
+    content = text.encode(errors="backslashreplace")
+    if not path.is_file() or path.read_bytes() != content:
+        with atomic(path) as draft:
+            draft.write_bytes(content)
 
 
 def write_json(path: Path, content: Any) -> None:

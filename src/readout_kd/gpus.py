@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -23,12 +24,22 @@ def visible_gpus() -> list[str]:
     return listed.stdout.split() if listed.returncode == 0 else []
 
 
+@cache
+def cluster_has_gpus() -> bool:
+    """Slurm is asked, because the login node's own hardware says nothing. In doubt, yes."""
+    if not shutil.which("sinfo"):
+        return True
+    listed = subprocess.run(["sinfo", "--noheader", "--format=%G"], capture_output=True, text=True)
+    return listed.returncode != 0 or "gpu" in listed.stdout
+
+
 @contextmanager
 def claim_gpu(wanted: bool) -> Iterator[None]:
     """Show this process one free GPU, or none. Snakemake counts GPUs but assigns none."""
     if not wanted:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     gpus = visible_gpus()
+    # A Slurm job sees only the GPU that it was given.
     if len(gpus) <= 1:
         yield
         return

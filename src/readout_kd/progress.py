@@ -1,6 +1,8 @@
 """What a job tells its log and the terminal."""
 
+import errno
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -26,22 +28,27 @@ def job_log(path: str) -> Iterator[None]:
     file.setFormatter(logging.Formatter("{asctime} {message}", style="{"))
     log.handlers = [terminal, file]
     log.propagate = False
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.DEBUG)
+    terminal.setLevel(logging.INFO)
     try:
         yield
     except UserError as error:
         log.error("Error: %s", error)
         sys.exit(1)
-    except Exception:
-        log.exception("The job failed.")
+    except Exception as error:
+        # safetensors and torch report a full disk in errors of their own.
+        if os.strerror(errno.ENOSPC) in str(error):
+            log.error("Error: the disk is full. Free some space and run again: nothing is lost.")
+        else:
+            log.exception("The job failed.")
         sys.exit(1)
 
 
 class Progress:
     """Whole lines at intervals: jobs share one terminal, where redrawn bars would collide."""
 
-    def __init__(self, task: str, total: int, unit: str) -> None:
-        self.task, self.total, self.unit = task, total, unit
+    def __init__(self, task: str, total: int, unit: str, initial: int = 0) -> None:
+        self.task, self.total, self.unit, self.initial = task, total, unit, initial
         self.started = self.reported = time.monotonic()
 
     def update(self, done: int, note: str = "") -> None:
@@ -54,6 +61,7 @@ class Progress:
             self.total,
             now - self.started,
             ncols=0,
+            initial=self.initial,
             prefix=self.task,
             unit=self.unit,
             unit_scale=self.unit == "B",

@@ -5,13 +5,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from readout_kd.artifacts import read_versioned, write_json
+from readout_kd.artifacts import file_digest, read_versioned, write_json
 from readout_kd.errors import UserError
 from readout_kd.settings import RunSpec
 
 FORMAT = 1
 
 RECORD = "run.json"
+# A copy of the record, which Snakemake doesn't know of and so never deletes.
+FINISHED = ".finished.json"
 HISTORY = "history.csv"
 PREDICTIONS = "predictions.npz"
 MODEL = "model.safetensors"
@@ -33,6 +35,15 @@ class RunRecord:
     best_step: int | None = None
     # The algorithm that selection chose, for a run that depends on one.
     selected: str | None = None
+
+    def damaged_files(self, folder: Path) -> list[str]:
+        """The small files that are gone or differ from what was written. Weights aren't read."""
+        return [
+            name
+            for name, expected in self.files.items()
+            if name != MODEL
+            and (not (folder / name).is_file() or file_digest(folder / name) != expected)
+        ]
 
     def write(self, path: Path) -> None:
         write_json(path, {"format": FORMAT, **asdict(self)})

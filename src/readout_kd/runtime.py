@@ -1,23 +1,28 @@
 """Device, precision, compilation and graph capture. No other module names CUDA."""
 
 import ctypes
+import gc
 import os
 import platform
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any, Self, TypeVar
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from readout_kd.errors import UserError
+from readout_kd.progress import log
 from readout_kd.provenance import processor
 from readout_kd.settings import RunSpec
 
 Tensors = dict[str, Tensor]
 Step = Callable[[Tensors], Tensors]
+Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A shorter job would spend more time compiling than it saves.
@@ -36,6 +41,8 @@ class Runtime:
     bf16: bool = False
     compiled: bool = False
     captured: bool = False
+    # Activation checkpointing: the same maths in less memory.
+    recompute: bool = False
 
     @classmethod
     def detect(cls, spec: RunSpec, steps: int | None = None) -> Self:
@@ -52,10 +59,15 @@ class Runtime:
         torch.backends.cudnn.allow_tf32 = False
         generation = torch.cuda.get_device_capability()[0]
         has_compiler = any(shutil.which(name) for name in (os.getenv("CC", "gcc"), "clang"))
+        if mixed and generation < 8:
+            log.info("This GPU has no bf16, so training runs in fp32.")
+        can_compile = generation >= 7 and has_compiler
+        if steps >= MIN_STEPS_TO_COMPILE and not can_compile:
+            log.info("Not compiling, which needs a C compiler and a GPU from Volta on.")
         return cls(
             torch.device("cuda"),
             bf16=mixed and generation >= 8,
-            compiled=steps >= MIN_STEPS_TO_COMPILE and generation >= 7 and has_compiler,
+            compiled=steps >= MIN_STEPS_TO_COMPILE and can_compile,
             captured=True,
         )
 
@@ -70,16 +82,26 @@ class Runtime:
             "precision": "bf16" if self.bf16 else "fp32",
             "compiled": self.compiled,
             "captured": self.captured,
+            "activation_checkpointing": self.recompute,
         }
 
     def has_room_for(self, size: int) -> bool:
         """Whether images of this many bytes may stay on a GPU, leaving most of it to training."""
-        return self.on_gpu and size < torch.cuda.mem_get_info()[0] // 4
+        return self.on_gpu and not self.recompute and size < torch.cuda.mem_get_info()[0] // 4
 
     def upload(self, array: NDArray[Any]) -> Tensor:
         """Without waiting for the device."""
         tensor = torch.from_numpy(array)
         return (tensor.pin_memory() if self.on_gpu else tensor).to(self.device, non_blocking=True)
+
+    def random_state(self) -> Tensors:
+        on_gpu = {"gpu": torch.cuda.get_rng_state()} if self.on_gpu else {}
+        return {"cpu": torch.get_rng_state(), **on_gpu}
+
+    def set_random_state(self, state: Tensors) -> None:
+        torch.set_rng_state(state["cpu"])
+        if self.on_gpu and "gpu" in state:
+            torch.cuda.set_rng_state(state["gpu"])
 
     def adam(self, parameters: Iterable[Any], **settings: Any) -> torch.optim.Adam:
         fused = self.device.type != "meta"
@@ -93,6 +115,8 @@ class Runtime:
             return
         # Blocks share one `forward`, which is compiled anew for each shape and mode.
         torch._dynamo.config.recompile_limit = 128
+        # The default is a process for each of the machine's cores, whatever the job was given.
+        import_module("torch._inductor.config").compile_threads = torch.get_num_threads()  # type: ignore[attr-defined]
         small = _parameter_count(network) <= MAX_PARAMETERS_TO_COMPILE_WHOLE
         for module in [network] if small else _blocks(network):
             module.compile(**_COMPILE)
@@ -109,6 +133,42 @@ class Runtime:
 
 # Timing-based choices among reduction kernels would change the rounding from run to run.
 _COMPILE: dict[str, Any] = {"dynamic": False, "options": {"deterministic": True}}
+
+
+def with_fallbacks(job: Callable[[Runtime], Result], runtime: Runtime) -> Result:
+    """Run `job`, starting it again on a plainer path each time that the path is what failed."""
+    while True:
+        try:
+            return job(runtime)
+        except Exception as error:
+            runtime = _plainer(runtime, error)
+        # Out here the traceback is gone, and with it the failed attempt's tensors.
+        torch._dynamo.reset()
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def _plainer(runtime: Runtime, error: Exception) -> Runtime:
+    reason = str(error).strip().partition("\n")[0][:200]
+    if any(isinstance(cause, torch.OutOfMemoryError) for cause in (error, error.__cause__)):
+        if runtime.recompute:
+            raise UserError(
+                "The GPU ran out of memory, even with activation checkpointing. Lower "
+                f"`train.batch_per_domain` or `image_size`, or use a smaller model. {reason}"
+            ) from error
+        log.warning("The GPU ran out of memory. Going on with activation checkpointing.")
+        return replace(runtime, recompute=True, captured=False)
+    if isinstance(error, CaptureFailed):
+        log.warning("Graph capture failed. Going on without it: %s", reason)
+        return replace(runtime, captured=False)
+    if runtime.compiled and isinstance(error, torch._dynamo.exc.TorchDynamoException):
+        log.warning("Compiling failed. Going on without it: %s", reason)
+        return replace(runtime, compiled=False)
+    raise error
+
+
+class CaptureFailed(RuntimeError):
+    pass
 
 
 def autocast(device: torch.device, enabled: bool) -> AbstractContextManager[Any]:
@@ -138,8 +198,15 @@ class _CapturedStep:
             return outputs
         if self.calls == WARM_UP_STEPS + 1:
             self.inputs = {name: tensor.clone() for name, tensor in inputs.items()}
-            with torch.cuda.graph(self.graph, stream=self.stream):
-                self.outputs = self.step(self.inputs)
+            try:
+                # The outer block restores the stream, which a failed capture wouldn't.
+                with (
+                    torch.cuda.stream(self.stream),
+                    torch.cuda.graph(self.graph, stream=self.stream),
+                ):
+                    self.outputs = self.step(self.inputs)
+            except RuntimeError as error:
+                raise CaptureFailed(str(error)) from error
         for name, tensor in inputs.items():
             self.inputs[name].copy_(tensor)
         self.graph.replay()

@@ -1,5 +1,6 @@
 """Decoding a whole dataset into a store, on all the cores given and in bounded memory."""
 
+import textwrap
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -12,6 +13,7 @@ from readout_kd.artifacts import atomic, write_json
 from readout_kd.data import store
 from readout_kd.data.containers import MAX_FILE_BYTES, Content
 from readout_kd.data.decode import decode
+from readout_kd.data.findings import data_findings
 from readout_kd.data.layout import Listing
 from readout_kd.data.source import Source, as_bytes, bytes_digest, content_digest
 from readout_kd.errors import UserError
@@ -58,6 +60,10 @@ def prepare(source: Source, image_size: int, folder: Path, workers: int, stamp: 
         )
     description = {"format": store.FORMAT, "name": source.name, **_describe(listing, outcomes)}
     write_json(folder / store.DESCRIPTION, description | {"stamp": stamp})
+    for finding in data_findings(description):
+        log.warning(
+            "%s: %s", finding.summary, textwrap.shorten("; ".join(finding.details[:9]), 300)
+        )
     log.info("Decoded %d images of %d classes.", len(samples), len(listing.classes))
 
 

@@ -4,7 +4,8 @@ Snakemake goes by timestamps, so it would retrain after a fresh clone and miss a
 Here a result is good if it records the settings, images, code and teacher that apply now.
 """
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,11 @@ from readout_kd.data.store import DESCRIPTION
 from readout_kd.experiment.code import method_digest
 from readout_kd.experiment.config import Experiment
 from readout_kd.experiment.inventory import RECEIPT, RESOURCES, Inventory
-from readout_kd.experiment.plan import Contest, Plan, contest_of
+from readout_kd.experiment.plan import Plan, contest_of
 from readout_kd.experiment.preflight import check_models, weights_file
 from readout_kd.experiment.selection import selection_is_current
 from readout_kd.experiment.survey import Survey
-from readout_kd.records import RECORD, RunRecord
+from readout_kd.records import FINISHED, MODEL, RECORD, RunRecord
 from readout_kd.settings import PRETRAINED, RunSpec
 
 WEIGHTS = RESOURCES / "weights"
@@ -29,17 +30,20 @@ WEIGHTS = RESOURCES / "weights"
 class Job:
     # Whether the output on disk is the one that the job would write now.
     current: bool
-    inputs: dict[str, Path | list[Path]] = field(default_factory=dict)
+    inputs: dict[str, list[Path]] = field(default_factory=dict)
     arguments: dict[str, Any] = field(default_factory=dict)
     # The run whose model and batches decide what the job costs.
     sized_like: RunSpec | None = None
+    priority: int = 0
 
 
 class Jobs:
     """Nothing is read until it is asked for: `snakemake figures` needs no dataset."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, survey: bool = True) -> None:
+        """A cluster job plans again for itself, and has no need to `survey` the other runs."""
         self.experiment = experiment
+        self._surveys = survey
         self.datasets = {entry.name: Inventory(experiment, entry) for entry in experiment.datasets}
 
     @cached_property
@@ -56,6 +60,12 @@ class Jobs:
         if job is None and path.is_relative_to("results"):
             job = self._training_jobs.get(path)
         return path.exists() and (job is None or job.current)
+
+    def forget(self, outputs: Iterable[str]) -> None:
+        """Make these jobs train again, though they have a good result."""
+        for output in map(Path, outputs):
+            if output.name == RECORD:
+                output.with_name(FINISHED).unlink(missing_ok=True)
 
     def records(self) -> list[Path]:
         return [self.plan.folder(spec) / RECORD for spec in self.plan.runs]
@@ -74,12 +84,12 @@ class Jobs:
             stored = data.store / DESCRIPTION
             jobs[stored] = Job(
                 data.store_is_current,
-                {} if data.dataset.path else {"download": data.path / RECEIPT},
+                {} if data.dataset.path else {"download": [data.path / RECEIPT]},
                 {"name": name, "path": str(data.path), "stamp": data.stamp},
             )
             jobs[data.published] = Job(
                 data.published_is_current,
-                {"store": stored},
+                {"store": [stored]},
                 {"augment": asdict(self.experiment.training(name).augment)},
             )
         return jobs
@@ -87,43 +97,68 @@ class Jobs:
     @cached_property
     def _training_jobs(self) -> dict[Path, Job]:
         plan = self.plan
-        survey = Survey(plan, self._objection)
-        jobs, settled = {}, set()
+        good = self._good_records() if self._surveys else {}
+        # Finishing one fold before the next keeps few teachers' weights and outputs on disk.
+        folds = dict.fromkeys(spec.fold for spec in plan.runs)
+        priority = {fold: len(folds) - index for index, fold in enumerate(folds)}
+        settled = {
+            c for c, candidates in plan.contests.items() if all(s in good for s in candidates)
+        }
+        jobs = {}
         for contest, candidates in plan.contests.items():
-            records = [survey.records[spec] for spec in candidates if spec in survey.records]
             path = plan.selection(contest)
-            if len(records) == len(candidates):
-                settled.add(contest)
             jobs[path] = Job(
-                contest in settled and selection_is_current(records, path),
+                contest in settled and selection_is_current([good[s] for s in candidates], path),
                 {"candidates": [plan.folder(spec) / RECORD for spec in candidates]},
+                priority=len(folds) + 1,
             )
         for spec in plan.runs:
-            inputs: dict[str, Path | list[Path]] = {"store": self._store(spec)}
+            current = spec in good
+            inputs = {"store": [self._store(spec)]}
+            weights = weights_file(spec.weights)
             if spec.weights == PRETRAINED:
-                inputs["weights"] = WEIGHTS / f"{spec.model}.safetensors"
-            current = spec in survey.records
+                inputs["weights"] = [weights := WEIGHTS / f"{spec.model}.safetensors"]
             if spec.role == "student" and spec.teacher:
-                current &= contest_of(spec) in settled
-                inputs["selection"] = plan.selection(contest_of(spec))
+                contest = contest_of(spec)
+                current &= contest in settled
+                inputs["selection"] = [plan.selection(contest)]
                 if METHODS[spec.method].distils:
-                    inputs["teacher_outputs"] = outputs = plan.teacher_outputs(spec)
-                    jobs[outputs] = self._teacher_outputs_job(spec, contest_of(spec))
+                    inputs["teacher_outputs"] = [outputs := plan.teacher_outputs(spec)]
+                    jobs[outputs] = Job(
+                        False,
+                        {name: inputs[name] for name in ("store", "selection")},
+                        {"stream": asdict(spec.stream)},
+                        replace(plan.contests[contest][0], train=spec.train),
+                        priority[spec.fold],
+                    )
             arguments = {
                 "spec": asdict(spec),
-                "weights": str(inputs.get("weights") or weights_file(spec.weights) or ""),
+                "weights": str(weights or ""),
                 "fingerprints": self._fingerprints(spec),
             }
-            jobs[plan.folder(spec) / RECORD] = Job(current, inputs, arguments, spec)
+            record = plan.folder(spec) / RECORD
+            jobs[record] = Job(current, inputs, arguments, spec, priority[spec.fold])
         return jobs
 
-    def _teacher_outputs_job(self, student: RunSpec, contest: Contest) -> Job:
-        inputs: dict[str, Path | list[Path]] = {
-            "store": self._store(student),
-            "selection": self.plan.selection(contest),
-        }
-        teacher = self.plan.contests[contest][0]
-        return Job(False, inputs, {"stream": asdict(student.stream)}, teacher)
+    def _good_records(self) -> dict[RunSpec, RunRecord]:
+        """Selection deletes the losers' weights, so a loser that may now win is trained again."""
+        plan = self.plan
+        survey = Survey(plan, self._objection)
+        good = dict(survey.records)
+
+        def lacks_weights(spec: RunSpec) -> bool:
+            return not (plan.folder(spec) / MODEL).exists()
+
+        for contest, candidates in plan.contests.items():
+            leader = survey.winner(contest)
+            if leader is None or not lacks_weights(leader.settings):
+                continue
+            present = [good[spec] for spec in candidates if spec in good]
+            # If even the winner's are gone, these are copied results, and may not repeat here.
+            copied = selection_is_current(present, plan.selection(contest))
+            for spec in filter(lacks_weights, candidates) if copied else [leader.settings]:
+                good.pop(spec, None)
+        return good
 
     def _store(self, spec: RunSpec) -> Path:
         return self.datasets[spec.fold.dataset].store / DESCRIPTION
@@ -142,7 +177,9 @@ class Jobs:
             if record.inputs.get(name) != value:
                 return f"its {name} changed"
         folder = self.plan.folder(spec)
-        return next((f"{n} is missing" for n in record.files if not (folder / n).exists()), None)
+        if spec.role == "student" and not record.failure and not (folder / MODEL).exists():
+            return "its model is missing"
+        return "its files are damaged" if record.damaged_files(folder) else None
 
 
 _weights_digest = cache(file_digest)

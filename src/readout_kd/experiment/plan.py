@@ -1,5 +1,6 @@
 """Every run that a config asks for, and where its files go."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
@@ -36,6 +37,14 @@ def results_folder(experiment: Experiment) -> Path:
 
 def description_path(experiment: Experiment, dataset: str) -> Path:
     return results_folder(experiment) / "data" / f"{slug(dataset)}.json"
+
+
+def config_record(experiment: Experiment) -> tuple[Path, str]:
+    """Where the report notes the config that it was made for, and what it would note now."""
+    text = json.dumps(
+        experiment.model_dump(mode="json", exclude={"resources"}), indent=1, sort_keys=True
+    )
+    return results_folder(experiment) / "summary/config.json", text + "\n"
 
 
 class Plan:

@@ -29,12 +29,19 @@ def describe_selection(candidates: Iterable[RunRecord]) -> dict[str, Any]:
 
 
 def select_teacher(records: Iterable[Path], path: Path) -> None:
+    """Keeps the winner's weights, and every run's scores and predictions."""
+    records = list(records)
     candidates = [RunRecord.read(record) for record in records]
     for record in candidates:
         if record.failure:
             log.warning("Passing over %s. %s", record.settings.name, record.failure)
     selection = describe_selection(candidates)
+    winner = path.parent / slug(selection["selected"])
+    if not (winner / MODEL).exists():
+        raise UserError(f"{winner} now wins, but its weights are gone. Run again to retrain it.")
     write_json(path, selection)
+    for loser in {record.parent for record in records} - {winner}:
+        (loser / MODEL).unlink(missing_ok=True)
     log.info("Selected %s.", selection["selected"])
 
 

@@ -1,7 +1,6 @@
 """Which planned runs have a result, and why the others don't. It reads result files only."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from readout_kd.artifacts import NewerFormat
 from readout_kd.errors import UserError
@@ -18,9 +17,10 @@ class Survey:
     def __init__(self, plan: Plan, objection: Callable[[RunRecord], str | None]) -> None:
         self.plan = plan
         self.records: dict[RunSpec, RunRecord] = {}
-        self.problems: dict[RunSpec, str] = {}
+        self.problems: dict[RunSpec, str | UserError] = {}
         # A fold's teachers come before its students in the plan.
         for spec in plan.runs:
+            problem: str | UserError | None
             try:
                 record = RunRecord.read(plan.folder(spec) / RECORD)
                 problem = self._mismatch(spec, record) or objection(record)
@@ -29,11 +29,11 @@ class Survey:
             except NewerFormat:
                 raise
             except UserError as error:
-                problem = str(error)
+                problem = error
             if problem:
                 self.problems[spec] = problem
             else:
-                self.records[spec] = replace(record, settings=spec)
+                self.records[spec] = record
 
     def winner(self, contest: Contest) -> RunRecord | None:
         """The best of the candidates that have a result so far."""

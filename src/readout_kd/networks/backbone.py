@@ -1,5 +1,6 @@
 """Any timm classifier, behind the one interface that the methods use."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -136,5 +137,8 @@ def build_network(spec: RunSpec, model: Any, runtime: Runtime) -> Network:
     if spec.train.freeze_bn:
         fold_batch_norm(model, network.blank_image())
     network.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if runtime.recompute:
+        with suppress(AssertionError):  # A few of timm's models have no checkpointing.
+            model.set_grad_checkpointing()
     runtime.compile_network(network)
     return network.train()

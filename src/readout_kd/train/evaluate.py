@@ -12,7 +12,7 @@ from readout_kd.data.stream import Arrays
 from readout_kd.errors import Diverged
 from readout_kd.methods.base import Method
 
-PIXELS_PER_BATCH = {"gpu": 256 * 224**2, "cpu": 8 * 224**2}
+PIXELS_PER_BATCH = {"gpu": 128 * 224**2, "cpu": 8 * 224**2}
 
 
 @torch.no_grad()

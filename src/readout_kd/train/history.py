@@ -2,10 +2,12 @@
 
 import csv
 from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from readout_kd.artifacts import atomic
 from readout_kd.data.stream import Arrays
@@ -15,39 +17,44 @@ from readout_kd.runtime import Tensors
 WEIGHT_BINS = 100
 
 
+@dataclass
 class History:
-    def __init__(self) -> None:
-        self.rows: list[dict[str, float]] = []
-        self.weight_histograms: list[np.typing.NDArray[np.int64]] = []
-        self._on_device: dict[str, list[torch.Tensor]] = defaultdict(list)
-        self._interval: dict[str, list[torch.Tensor]] = defaultdict(list)
+    rows: list[dict[str, float]] = field(default_factory=list)
+    # Of the distillation weights over [0, 1], one for each row.
+    weight_histograms: list[list[int]] = field(default_factory=list)
+    # The open interval's values, on the host.
+    interval: dict[str, list[Tensor]] = field(default_factory=dict)
+    on_device: list[Tensors] = field(default_factory=list)
 
-    def add(self, reported: Tensors) -> None:
-        for name, value in reported.items():
-            self._on_device[name].append(value)
+    def add(self, reports: list[Tensors]) -> None:
+        self.on_device += reports
 
     def collect(self, step: int) -> None:
         """Read back what was added. This waits for the device, so it isn't for every step."""
-        for name, values in self._on_device.items():
-            self._interval[name].append(torch.stack(values).cpu().double())
-            if not self._interval[name][-1].isfinite().all():
+        by_name = defaultdict(list)
+        for reported in self.on_device:
+            for name, value in reported.items():
+                by_name[name].append(value)
+        self.on_device.clear()
+        for name, values in by_name.items():
+            collected = torch.stack(values).cpu().double()
+            if not collected.isfinite().all():
                 raise Diverged(
                     f"its {name.replace('_', ' ')} became NaN or infinite by step {step}"
                 )
-        self._on_device.clear()
+            self.interval.setdefault(name, []).append(collected)
 
     def close_interval(self, step: int, val_acc: float) -> None:
-        values = {name: torch.cat(parts).numpy() for name, parts in self._interval.items()}
-        self._interval.clear()
-        row = {"step": step, "val_acc": val_acc} | {n: v.mean() for n, v in values.items()}
+        values = {name: torch.cat(parts).numpy() for name, parts in self.interval.items()}
+        self.interval.clear()
+        row = {"step": step, "val_acc": val_acc} | {n: float(v.mean()) for n, v in values.items()}
         weights = values.get("weight", np.empty(0))
         if weights.size:
-            row["weight_std"] = weights.std()
-        self.weight_histograms.append(np.histogram(weights, WEIGHT_BINS, (0, 1))[0])
+            row["weight_std"] = float(weights.std())
+        self.weight_histograms.append(np.histogram(weights, WEIGHT_BINS, (0, 1))[0].tolist())
         self.rows.append(row)
 
     def arrays(self) -> Arrays:
-        """A histogram over [0, 1] of the distillation weights, for each row of the history."""
         counts = np.array(self.weight_histograms)
         return {"weight_histograms": counts} if counts.any() else {}
 

@@ -17,7 +17,7 @@ from readout_kd.progress import Progress
 from readout_kd.runtime import Step, Tensors
 from readout_kd.settings import StreamSpec
 from readout_kd.train.evaluate import accuracy, predict
-from readout_kd.train.history import History
+from readout_kd.train.resume import SavedState, State
 
 STEPS_BETWEEN_CHECKS = 100
 
@@ -27,6 +27,7 @@ def run_steps(
     feed: Feed,
     stream: StreamSpec,
     teacher_logits: NDArray[np.float32] | None = None,
+    start: int = 0,
 ) -> Iterator[list[Tensors]]:
     """Train, yielding after each step what its updates reported."""
     runtime = feed.runtime
@@ -45,7 +46,7 @@ def run_steps(
         return runtime.capture(update)
 
     def host_batches() -> Iterator[Arrays]:
-        for step in range(stream.steps):
+        for step in range(start, stream.steps):
             rng = generator(stream.fold.seed, "method", step)
             for turn in method.turns(step):
                 batch = stream_of(turn.part)[turn.position] | method.draw(rng)
@@ -54,7 +55,7 @@ def run_steps(
                 yield batch
 
     batches = feed(host_batches())
-    for step in range(stream.steps):
+    for step in range(start, stream.steps):
         yield [update_of(turn.phase)(next(batches)) for turn in method.turns(step)]
 
 
@@ -62,28 +63,29 @@ def fit(
     method: Method[Any],
     feed: Feed,
     stream: StreamSpec,
-    history: History,
+    state: State,
+    saved: SavedState,
     teacher_logits: NDArray[np.float32] | None = None,
-) -> int:
-    """Leave `method` in the state with the best source validation, and return that step."""
+) -> None:
+    """Train on from `state`, and leave `method` as it was at its best source validation."""
     validation = np.concatenate(feed.store.source_rows(stream.fold, "validation"))
-    best_accuracy, best_step = -1.0, 0
-    best_state: Tensors = {}
-    progress, note = Progress("Training", stream.steps, "step"), ""
-    for step, reports in enumerate(run_steps(method, feed, stream, teacher_logits), start=1):
-        for reported in reports:
-            history.add(reported)
-        validate = step % method.task.train.eval_every == 0 or step == stream.steps
-        if validate or step % STEPS_BETWEEN_CHECKS == 0:
-            history.collect(step)
+    progress, note = Progress("Training", stream.steps, "step", state.step), ""
+    for reports in run_steps(method, feed, stream, teacher_logits, state.step):
+        state.step += 1
+        state.history.add(reports)
+        validate = state.step % method.task.train.eval_every == 0 or state.step == stream.steps
+        save = saved.is_due
+        if validate or save or state.step % STEPS_BETWEEN_CHECKS == 0:
+            state.history.collect(state.step)
         if validate:
             val_acc = accuracy(predict(method, feed, validation))
-            history.close_interval(step, val_acc)
+            state.history.close_interval(state.step, val_acc)
             note = f"validation {val_acc:.1f}%"
-            if val_acc > best_accuracy:
-                best_accuracy, best_step = val_acc, step
-                best_state.clear()  # Frees the last copy before the next is made.
-                best_state = {name: value.clone() for name, value in method.state_dict().items()}
-        progress.update(step, note)
-    method.load_state_dict(best_state)
-    return best_step
+            if val_acc > state.best_accuracy:
+                state.best_accuracy, state.best_step = val_acc, state.step
+                state.best_weights.clear()  # Frees the last copy before the next is made.
+                state.best_weights = {k: v.clone() for k, v in method.state_dict().items()}
+        if save:
+            saved.save(state)
+        progress.update(state.step, note)
+    method.load_state_dict(state.best_weights)

@@ -1,29 +1,32 @@
 """One run from start to finish: build, train, test once, and write the run's folder."""
 
 import time
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from readout_kd.artifacts import atomic, file_digest
+from readout_kd.artifacts import atomic, digest, exclusive, file_digest, remove_drafts
 from readout_kd.catalog import BEST_DG
 from readout_kd.data.feed import Feed
 from readout_kd.data.store import Store
-from readout_kd.errors import Diverged
+from readout_kd.errors import Diverged, UserError
 from readout_kd.methods.base import Method, Task, method_class
 from readout_kd.networks.backbone import build_network, create_model
 from readout_kd.networks.weights import save_trained
 from readout_kd.progress import log
 from readout_kd.provenance import software
-from readout_kd.records import HISTORY, MODEL, PREDICTIONS, RECORD, RunRecord
-from readout_kd.runtime import Runtime
+from readout_kd.records import FINISHED, HISTORY, MODEL, PREDICTIONS, RECORD, RunRecord
+from readout_kd.runtime import Runtime, with_fallbacks
 from readout_kd.settings import RunSpec
 from readout_kd.train.evaluate import accuracy, predict
 from readout_kd.train.history import History
 from readout_kd.train.loop import fit
+from readout_kd.train.resume import SavedState, remove_saved_states
 from readout_kd.train.teacher_outputs import load_teacher_outputs
 
 
@@ -50,8 +53,7 @@ def train_run(
     runtime: Runtime | None = None,
 ) -> RunRecord:
     """A run that diverges is recorded as failed, with no model and no scores."""
-    started = time.perf_counter()
-    runtime = runtime or Runtime.detect(spec)
+    started = time.monotonic()
     inputs = {"code": "", **(fingerprints or {}), "data": store.content}
     trained, teacher_logits = spec, None
     if teacher is not None:
@@ -62,30 +64,68 @@ def train_run(
             )
         if teacher_outputs is not None:
             teacher_logits = load_teacher_outputs(teacher, spec.stream, store, teacher_outputs)
-    method = build_method(trained, store, weights, runtime)
-    feed, history = Feed(store, runtime), History()
-    for name in (RECORD, MODEL, PREDICTIONS):
-        (folder / name).unlink(missing_ok=True)
+
+    def attempt(runtime: Runtime) -> RunRecord:
+        method = build_method(trained, store, weights, runtime)
+        saved = SavedState(folder, digest([asdict(spec), inputs]), method)
+        outcome, earlier_seconds = _train_and_save(spec, method, store, saved, teacher_logits)
+        written = [folder / name for name in (HISTORY, PREDICTIONS, MODEL)]
+        return RunRecord(
+            settings=spec,
+            inputs=inputs,
+            files={path.name: file_digest(path) for path in written if path.exists()},
+            seconds=round(earlier_seconds + time.monotonic() - started, 2),
+            environment=runtime.describe() | software("torch", "timm", "numpy"),
+            selected=teacher.settings.name if teacher else None,
+            **outcome,
+        )
+
+    # A restarted workflow may submit a job again while its first copy still runs.
+    with exclusive(folder):
+        record = _finished_before(spec, inputs, folder)
+        if record is None:
+            record = with_fallbacks(attempt, runtime or Runtime.detect(spec))
+            record.write(folder / FINISHED)
+        record.write(folder / RECORD)
+        remove_saved_states(folder)
+        remove_drafts(folder)
+    return record
+
+
+def _finished_before(spec: RunSpec, inputs: dict[str, str], folder: Path) -> RunRecord | None:
+    """Snakemake deletes run.json before each job, even where the job would only repeat itself."""
+    with suppress(FileNotFoundError, UserError):
+        record = RunRecord.read(folder / FINISHED)
+        same = (record.settings, record.inputs) == (spec, inputs)
+        if same and all(file_digest(folder / n) == found for n, found in record.files.items()):
+            log.info("This run is already done, with the same settings and inputs.")
+            return record
+    return None
+
+
+def _train_and_save(
+    spec: RunSpec,
+    method: Method[Any],
+    store: Store,
+    saved: SavedState,
+    teacher_logits: NDArray[np.float32] | None,
+) -> tuple[dict[str, Any], float]:
+    """The record's scores or failure, and the seconds that earlier attempts spent."""
+    folder, feed, state = saved.path.parent, Feed(store, method.task.runtime), saved.load()
     try:
-        best_step = fit(method, feed, spec.stream, history, teacher_logits)
-        outcome = {"best_step": best_step, **_test_and_save(spec, method, feed, history, folder)}
+        fit(method, feed, spec.stream, state, saved, teacher_logits)
+        outcome = _test_and_save(spec, method, feed, state.history, folder)
+        outcome["best_step"] = state.best_step
         log.info("Validation %(val_acc).1f%%, held out %(test_acc).1f%%.", outcome)
     except Diverged as error:
         outcome = {"failure": f"Training diverged: {error}. Try a lower `lr`."}
         log.error("Error: %s", outcome["failure"])
-    history.write(folder / HISTORY)
-    written = [folder / name for name in (HISTORY, PREDICTIONS, MODEL)]
-    record = RunRecord(
-        settings=spec,
-        inputs=inputs,
-        files={path.name: file_digest(path) for path in written if path.exists()},
-        seconds=round(time.perf_counter() - started, 2),
-        environment=runtime.describe() | software("torch", "timm", "numpy"),
-        selected=teacher.settings.name if teacher else None,
-        **outcome,
-    )
-    record.write(folder / RECORD)
-    return record
+        for name in (MODEL, PREDICTIONS):
+            (folder / name).unlink(missing_ok=True)
+    state.history.write(folder / HISTORY)
+    if saved.seconds_saving:
+        log.debug("Saving the state took %.2f s in all.", saved.seconds_saving)
+    return outcome, state.seconds
 
 
 def _test_and_save(

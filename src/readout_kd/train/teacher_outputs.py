@@ -1,6 +1,7 @@
 """A teacher's logits for every batch of a stream: computed once, read by each student."""
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,8 @@ from readout_kd.networks.backbone import build_network
 from readout_kd.networks.weights import load_trained
 from readout_kd.progress import Progress, log
 from readout_kd.records import MODEL, RECORD, RunRecord
-from readout_kd.runtime import Runtime, Tensors
-from readout_kd.settings import StreamSpec
+from readout_kd.runtime import Runtime, Tensors, with_fallbacks
+from readout_kd.settings import RunSpec, StreamSpec
 
 
 def store_teacher_outputs(
@@ -35,8 +36,19 @@ def store_teacher_outputs(
     if file_digest(weights) != teacher.files[MODEL]:
         raise UserError(f"{weights} is damaged. Delete it, and the teacher will be trained again.")
     runtime = runtime or Runtime.detect(teacher.settings, stream.steps)
-    model = load_trained(teacher.settings, len(store.classes), weights)
-    network = build_network(teacher.settings, model, runtime).eval()
+    logits = with_fallbacks(
+        partial(_run_teacher, teacher.settings, weights, stream, store), runtime
+    )
+    with atomic(path) as draft:
+        save_file({"logits": logits}, draft, {"fingerprint": _fingerprint(teacher, stream, store)})
+    log.info("Stored the outputs of %s for %d batches.", teacher.settings.name, stream.steps)
+
+
+def _run_teacher(
+    teacher: RunSpec, weights: Path, stream: StreamSpec, store: Store, runtime: Runtime
+) -> NDArray[np.float32]:
+    model = load_trained(teacher, len(store.classes), weights)
+    network = build_network(teacher, model, runtime).eval()
     augment = runtime.compile(apply_views)
 
     @torch.no_grad()
@@ -47,15 +59,11 @@ def store_teacher_outputs(
     images = len(batches.pools) * stream.batch_per_domain
     logits = torch.empty(stream.steps, images, len(store.classes), device=runtime.device)
     progress = Progress("Teacher outputs", stream.steps, "batch")
-    for position, inputs in enumerate(
-        Feed(store, runtime)(batches[p] for p in range(stream.steps))
-    ):
+    feed = Feed(store, runtime)
+    for position, inputs in enumerate(feed(batches[p] for p in range(stream.steps))):
         logits[position] = step(inputs)["logits"]
         progress.update(position + 1)
-    with atomic(path) as draft:
-        fingerprint = _fingerprint(teacher, stream, store)
-        save_file({"logits": logits.cpu().numpy()}, draft, {"fingerprint": fingerprint})
-    log.info("Stored the outputs of %s for %d batches.", teacher.settings.name, stream.steps)
+    return logits.cpu().numpy()
 
 
 def load_teacher_outputs(

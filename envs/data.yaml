@@ -1,2 +1,0 @@
-channels: [conda-forge]
-dependencies: [python]

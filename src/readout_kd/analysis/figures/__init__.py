@@ -1,0 +1,1 @@
+"""One kind of plot per file. Each yields nothing if the results lack what it shows."""

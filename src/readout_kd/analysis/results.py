@@ -1,0 +1,197 @@
+"""An experiment's result files, matched against what its config plans."""
+
+import io
+from collections import defaultdict
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from readout_kd.artifacts import NewerFormat, read_versioned
+from readout_kd.catalog import METHODS, needs_teacher
+from readout_kd.data import store
+from readout_kd.data.benchmarks import BENCHMARKS
+from readout_kd.errors import UserError
+from readout_kd.experiment.config import Experiment
+from readout_kd.experiment.plan import Plan, description_path
+from readout_kd.experiment.survey import Survey
+from readout_kd.records import HISTORY, PREDICTIONS, RunRecord, best_by_validation
+from readout_kd.settings import Fold, RunSpec
+
+
+class Series(NamedTuple):
+    """A row of a table: one entry of `methods` or `algorithms`, with one teacher."""
+
+    role: str
+    label: str
+    teacher: str | None
+
+
+class Datasets:
+    """The descriptions that the `data` target left with the results."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.names = [dataset.name for dataset in experiment.datasets]
+        self.descriptions: dict[str, dict[str, Any]] = {}
+        self.problems: list[str] = []
+        for name in self.names:
+            path = description_path(experiment, name)
+            try:
+                self.descriptions[name] = read_versioned(path, store.FORMAT)
+            except FileNotFoundError:
+                self.problems.append(f"{path} is missing: '{name}' hasn't been prepared.")
+            except NewerFormat:
+                raise
+            except UserError as error:
+                self.problems.append(str(error))
+
+    @cached_property
+    def domains(self) -> dict[str, list[str]]:
+        known = {name: BENCHMARKS[name].domains for name in self.names if name in BENCHMARKS}
+        known |= {name: list(found["counts"]) for name, found in self.descriptions.items()}
+        return {name: known[name] for name in self.names if name in known}
+
+
+def dataset_title(name: str) -> str:
+    return BENCHMARKS[name].title if name in BENCHMARKS else name
+
+
+class Results:
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.datasets = Datasets(experiment)
+        self.plan = Plan(experiment, self.datasets.domains)
+        self.survey = Survey(self.plan, self._other_images)
+        self.records = self.survey.records
+        self.teachers = [teacher.label for teacher in experiment.teachers]
+        self._trials: dict[tuple[Series, Fold], list[RunSpec]] = defaultdict(list)
+        for spec in self.plan.runs:
+            self._trials[Series(spec.role, spec.label, spec.teacher), spec.fold].append(spec)
+        self._methods: dict[tuple[str, str], str] = {
+            (spec.role, spec.label): spec.method for spec in self.plan.runs
+        }
+
+    def _other_images(self, record: RunRecord) -> str | None:
+        described = self.datasets.descriptions.get(record.settings.fold.dataset)
+        if described and described["content"] != record.inputs["data"]:
+            return "left over from another version of the dataset"
+        return None
+
+    def series(self, role: str, teacher: str | None) -> list[Series]:
+        planned = dict.fromkeys(series for series, _ in self._trials)
+        return [series for series in planned if (series.role, series.teacher) == (role, teacher)]
+
+    def student(self, method: str, teacher: str | None) -> Series | None:
+        """The entry that stands for a method: the one with its name, or else the first."""
+        labels = [entry.label for entry in self.experiment.methods if entry.method == method]
+        if not labels:
+            return None
+        label = method if method in labels else labels[0]
+        return Series("student", label, teacher if needs_teacher(method) else None)
+
+    def method(self, series: Series) -> str:
+        return self._methods[series.role, series.label]
+
+    def title(self, series: Series) -> str:
+        named = series.label == self._methods.get((series.role, series.label))
+        return METHODS[series.label].title if named else series.label
+
+    def folds(self, dataset: str, seed: int) -> list[Fold]:
+        return [Fold(dataset, domain, seed) for domain in self.plan.held_out.get(dataset, [])]
+
+    def is_partial(self, dataset: str) -> bool:
+        """Whether the config holds out only some of the dataset's domains."""
+        return self.plan.held_out.get(dataset) != self.datasets.domains.get(dataset)
+
+    def run(self, series: Series, fold: Fold) -> RunRecord | None:
+        """The best of the trials by source validation, once all of them have run."""
+        trials = self._trials.get((series, fold), [])
+        if not all(spec in self.records for spec in trials):
+            return None
+        return best_by_validation(self.records[spec] for spec in trials)
+
+    def whole_seeds(self, series: Series, dataset: str) -> list[RunRecord]:
+        """The runs of those seeds that have every fold."""
+        found = []
+        for seed in self.experiment.seeds:
+            runs = [self.run(series, fold) for fold in self.folds(dataset, seed)]
+            finished = [run for run in runs if run and not self._damaged.get(run.settings)]
+            found += finished if len(finished) == len(runs) else []
+        return found
+
+    def paired_runs(
+        self, methods: list[str], datasets: list[str] | None = None
+    ) -> dict[str, list[RunRecord]]:
+        """For those of `methods` that have results, their runs on the seeds that all completed."""
+        found: dict[str, dict[tuple[str, Fold], RunRecord]] = defaultdict(dict)
+        for method, teacher, dataset in product(
+            methods, self.teachers, datasets or self.datasets.names
+        ):
+            if series := self.student(method, teacher):
+                for run in self.whole_seeds(series, dataset):
+                    found[method][teacher, run.settings.fold] = run
+        shared = [
+            key
+            for key in next(iter(found.values()), ())
+            if all(key in own for own in found.values())
+        ]
+        return {method: [own[key] for key in shared] for method, own in found.items() if shared}
+
+    def require_complete(self) -> str:
+        """A diverged trial of a search doesn't count, if another trial stands in for it."""
+        lacking = [
+            f"  {self._place(spec)}: {self.survey.problems.get(spec) or self.records[spec].failure}"
+            for (series, fold), trials in self._trials.items()
+            if self.run(series, fold) is None
+            for spec in trials
+            if spec in self.survey.problems or self.records[spec].failure
+        ]
+        if lacking:
+            raise UserError(
+                "\n".join(["These runs have no result. All others are done.", *lacking])
+            )
+        return f"All {len(self.plan.runs)} planned runs are done.\n"
+
+    def history(self, record: RunRecord) -> pd.DataFrame | None:
+        path = self._intact(record, HISTORY)
+        return pd.read_csv(path, index_col="step") if path else None
+
+    def predictions(self, record: RunRecord) -> Any:
+        """A mapping that unpacks each array when it is asked for, or None."""
+        path = self._intact(record, PREDICTIONS)
+        return np.load(io.BytesIO(path.read_bytes())) if path else None
+
+    def _intact(self, record: RunRecord, name: str) -> Path | None:
+        damaged = name in self._damaged.get(record.settings, ())
+        return None if damaged else self.plan.folder(record.settings) / name
+
+    @cached_property
+    def _damaged(self) -> dict[RunSpec, list[str]]:
+        found = {
+            spec: run.damaged_files(self.plan.folder(spec)) for spec, run in self.records.items()
+        }
+        return {spec: names for spec, names in found.items() if names}
+
+    def problems(self) -> dict[str, list[str]]:
+        """What is missing or unusable, by reason."""
+        found: dict[str, list[str]] = defaultdict(list)
+        for message in self.datasets.problems:
+            found["Datasets"].append(message)
+        for spec, names in self._damaged.items():
+            found["Damaged or missing files"] += [str(self.plan.folder(spec) / n) for n in names]
+        for spec, record in self.records.items():
+            if record.failure:
+                found["Runs that failed"].append(f"{self._place(spec)}: {record.failure}")
+        for spec, problem in self.survey.problems.items():
+            if isinstance(problem, UserError):
+                found["Damaged or missing files"].append(str(problem))
+            else:
+                found[f"Runs left out: {problem}"].append(self._place(spec))
+        return found
+
+    def _place(self, spec: RunSpec) -> str:
+        return self.plan.folder(spec).relative_to(self.plan.root).as_posix()

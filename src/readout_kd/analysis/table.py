@@ -1,0 +1,67 @@
+"""A table's content, apart from any format."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from readout_kd.analysis.statistics import Estimate
+
+Cell = Estimate | str | int | float | None
+
+MISSING = "–"
+
+
+class Row(NamedTuple):
+    group: str | None
+    cells: list[Cell]
+    bold: frozenset[int] = frozenset()
+
+
+@dataclass
+class Table:
+    # The file's name, without a suffix.
+    name: str
+    title: str
+    columns: list[str]
+    group_heading: str = "Teacher"
+    rows: list[Row] = field(default_factory=list)
+    # Shown above the table, and below it.
+    preface: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, cells: list[Cell], group: str | None = None) -> None:
+        assert len(cells) == len(self.columns)
+        self.rows.append(Row(group, cells))
+
+    def is_numeric(self, column: int) -> bool:
+        return not any(isinstance(row.cells[column], str) for row in self.rows)
+
+    def mark_best(self) -> None:
+        """The highest mean in each column, as in the paper. It says nothing of significance."""
+        for column in range(len(self.columns)):
+            means = {
+                index: round(cell.mean, 1)
+                for index, row in enumerate(self.rows)
+                if isinstance(cell := row.cells[column], Estimate) and cell.mean is not None
+            }
+            for index, mean in means.items():
+                if len(means) > 1 and mean == max(means.values()):
+                    self.rows[index] = self.rows[index]._replace(
+                        bold=self.rows[index].bold | {column}
+                    )
+
+
+def cell_text(cell: Cell) -> str:
+    match cell:
+        case Estimate(mean=None) | None:
+            return MISSING
+        case Estimate():
+            error = "" if cell.error is None else f" ± {cell.error:.1f}"
+            short = (
+                f" ({len(cell.values)}/{cell.planned})" if len(cell.values) < cell.planned else ""
+            )
+            return f"{cell.mean:.1f}{error}{short}"
+        case int():
+            return f"{cell:,}"
+        case float():
+            return f"{cell:.1f}"
+    return str(cell)
