@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from functools import wraps
+from functools import cache, wraps
 from pathlib import Path
 
 from readout_kd.errors import UserError
@@ -40,7 +40,6 @@ jobs = Jobs(experiment, survey=not workflow.remote_exec)
 RESULTS = results_folder(experiment).as_posix()
 LOGS = f"{RESULTS}/logs"
 FOLD = "{dataset}/{held_out}/seed{seed}"
-CONFIG = json.dumps(config, sort_keys=True, default=str)
 
 
 wildcard_constraints:
@@ -63,6 +62,14 @@ def gpus_per_job(wildcards=None):
     return int(experiment.resources.gpu and (workflow.local_exec or cluster_has_gpus()))
 
 
+@cache
+def limit_local_gpu_jobs():
+    """One job to a GPU. At parse time every run looks local, and by `onstart` it is too late."""
+    if runs_here() and workflow.global_resources.get("gpu").value is None:
+        if gpus := visible_gpus():
+            workflow.register_resource("gpu", len(gpus))
+
+
 def user_forced():
     settings = workflow.dag_settings
     return bool(settings.forceall or settings.forcetargets or settings.forcerun)
@@ -78,6 +85,7 @@ class Planned:
         return plainly(jobs.__getitem__)(self.output.format(**wildcards))
 
     def inputs(self, wildcards):
+        limit_local_gpu_jobs()
         job, output = self.job(wildcards), self.output.format(**wildcards)
         if job.current and not user_forced():
             # A good result stands, whether its inputs are newer, gone or being made again.
@@ -121,14 +129,15 @@ def descriptions(wildcards):
     return jobs.descriptions()
 
 
+def config_json(wildcards):
+    return json.dumps(config, sort_keys=True, default=str)
+
+
 def contact_sheets(wildcards):
     return [path.with_suffix(".png") for path in jobs.descriptions()]
 
 
 onstart:
-    if runs_here() and workflow.global_resources.get("gpu").value is None:
-        if gpus := visible_gpus():
-            workflow.register_resource("gpu", len(gpus))
     if user_forced():
         for job in workflow.dag.needrun_jobs():
             jobs.forget(job.output)

@@ -12,7 +12,7 @@ rule dataset_table:
         mem_mb=1000,
         runtime=5,
     params:
-        config=CONFIG,
+        config=config_json,
     script:
         "../workflow/scripts/dataset_table.py"
 
@@ -36,7 +36,7 @@ rule report:
         mem_mb=2000,
         runtime=10,
     params:
-        config=CONFIG,
+        config=config_json,
     script:
         "../workflow/scripts/report.py"
 
@@ -52,7 +52,7 @@ rule figures:
         mem_mb=2000,
         runtime=10,
     params:
-        config=CONFIG,
+        config=config_json,
     script:
         "../workflow/scripts/report.py"
 
@@ -72,6 +72,6 @@ rule check:
         mem_mb=1000,
         runtime=5,
     params:
-        config=CONFIG,
+        config=config_json,
     script:
         "../workflow/scripts/check.py"

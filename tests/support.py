@@ -1,5 +1,6 @@
 """Small datasets and runs that several test files build."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -67,3 +68,22 @@ def randomise_norms(model):
             for values in (module.bias.data, module.running_mean):
                 values.copy_(torch.randn(len(values), generator=generator) * 0.2)
     return model
+
+
+def write_parquet(root, paths, named=True):
+    """The Hub's layout, with the rows in no order."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    files = np.random.default_rng(0).permutation(sorted(root.glob("*/*/*")))
+    classes = sorted({file.parent.name for file in files})
+    features = {"info": {"features": {"label": {"names": classes, "_type": "ClassLabel"}}}}
+    for path, part in zip(paths, np.array_split(files, len(paths)), strict=True):
+        columns = {
+            "image": [{"bytes": file.read_bytes(), "path": file.name} for file in part],
+            "domain": [file.parent.parent.name for file in part],
+            "label": [classes.index(file.parent.name) for file in part],
+        }
+        path.parent.mkdir(parents=True, exist_ok=True)
+        metadata = {"huggingface": json.dumps(features)} if named else None
+        pq.write_table(pa.table(columns, metadata=metadata), path, row_group_size=100)

@@ -87,6 +87,13 @@ def test_the_default_path_stays_close_to_fp32(store, fast, name, model, freeze_b
     compare(spec, store, fast, loss_tolerance=0.1, move_tolerance=0.6)
 
 
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_compiled_resnet_stem_matches_the_eager_one(store, fast, whole, monkeypatch):
+    monkeypatch.setattr("readout_kd.runtime.MAX_PARAMETERS_TO_COMPILE_WHOLE", 1e9 * whole)
+    spec = make_spec(model="resnet18", size=32, steps=6, lr=1e-6)
+    compare(spec, store, replace(fast, bf16=False), loss_tolerance=2e-3, move_tolerance=0.05)
+
+
 def test_streaming_and_a_second_run_change_no_bit(store, fast):
     spec = make_spec("kd_f_adj", size=32, steps=STEPS)
     first, second = (train(spec, store, fast, resident) for resident in (True, False))

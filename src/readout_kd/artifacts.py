@@ -3,7 +3,7 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,7 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def read_versioned(path: Path, version: int) -> dict[str, Any]:
+def read_versioned(path: Path, version: int, keys: Iterable[str] = ()) -> dict[str, Any]:
     """A stored JSON object, whose `format` must be one that this release knows."""
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
@@ -60,6 +60,8 @@ def read_versioned(path: Path, version: int) -> dict[str, Any]:
         raise UserError(f"{path} is damaged: {error}") from error
     if found != version:
         raise NewerFormat(f"{path} has format {found}; this release reads {version}. Upgrade it.")
+    if missing := [key for key in keys if key not in content]:
+        raise UserError(f"{path} is damaged: it lacks {', '.join(missing)}")
     return content
 
 

@@ -110,7 +110,8 @@ class Runtime:
     def compile(self, function: Function) -> Function:
         return torch.compile(function, **_COMPILE) if self.compiled else function  # type: ignore[return-value]
 
-    def compile_network(self, network: nn.Module) -> None:
+    def compile_network(self, network: nn.Module, also: list[nn.Module]) -> None:
+        """`also` lists parts that are outside any block and worth compiling."""
         if not self.compiled:
             return
         # Blocks share one `forward`, which is compiled anew for each shape and mode.
@@ -118,7 +119,7 @@ class Runtime:
         # The default is a process for each of the machine's cores, whatever the job was given.
         import_module("torch._inductor.config").compile_threads = torch.get_num_threads()  # type: ignore[attr-defined]
         small = _parameter_count(network) <= MAX_PARAMETERS_TO_COMPILE_WHOLE
-        for module in [network] if small else _blocks(network):
+        for module in [network] if small else [*also, *_blocks(network)]:
             module.compile(**_COMPILE)
 
     @contextmanager

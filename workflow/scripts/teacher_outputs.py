@@ -6,9 +6,11 @@ from readout_kd.experiment.selection import selected_folder
 from readout_kd.gpus import claim_gpu
 from readout_kd.progress import job_log
 from readout_kd.settings import StreamSpec
+from readout_kd.startup import quick_imports
 
 with job_log(snakemake.log[0]), claim_gpu(wanted=snakemake.resources.gpu > 0):
-    from readout_kd.train.teacher_outputs import store_teacher_outputs
+    with quick_imports():
+        from readout_kd.train.teacher_outputs import store_teacher_outputs
 
     store_teacher_outputs(
         selected_folder(Path(snakemake.input.selection[0])),

@@ -6,9 +6,11 @@ from readout_kd.experiment.selection import selected_record
 from readout_kd.gpus import claim_gpu
 from readout_kd.progress import job_log
 from readout_kd.settings import RunSpec
+from readout_kd.startup import quick_imports
 
 with job_log(snakemake.log[0]), claim_gpu(wanted=snakemake.resources.gpu > 0):
-    from readout_kd.train.run import train_run
+    with quick_imports():
+        from readout_kd.train.run import train_run
 
     job = json.loads(snakemake.params.job)
     inputs = {name: Path(paths[0]) for name, paths in snakemake.input.items()}

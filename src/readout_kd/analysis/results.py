@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from readout_kd.artifacts import NewerFormat, read_versioned
+from readout_kd.artifacts import NewerFormat
 from readout_kd.catalog import METHODS, needs_teacher
 from readout_kd.data import store
 from readout_kd.data.benchmarks import BENCHMARKS
@@ -41,7 +41,7 @@ class Datasets:
         for name in self.names:
             path = description_path(experiment, name)
             try:
-                self.descriptions[name] = read_versioned(path, store.FORMAT)
+                self.descriptions[name] = store.read_description(path)
             except FileNotFoundError:
                 self.problems.append(f"{path} is missing: '{name}' hasn't been prepared.")
             except NewerFormat:

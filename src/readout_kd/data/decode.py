@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from readout_kd.errors import UserError
 
 MAX_PIXELS = 250_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM", "JPEG2000")
+QUARTER_TURNS = (5, 6, 7, 8)
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 
 # Pillow's own limit would refuse a 200-megapixel photo. Ours is checked before any decoding.
@@ -58,10 +59,9 @@ def _decode(content: bytes, size: int) -> Decoded:
     # A JPEG then decodes at a half, a quarter or an eighth of its size.
     image.draft(None, (size, size))
     image.load()
-    loaded = image.size
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.size != loaded:
+    if image.getexif().get(ExifTags.Base.Orientation) in QUARTER_TURNS:
         width, height = height, width
+    ImageOps.exif_transpose(image, in_place=True)
     small = _eight_bit(image).resize((size, size), Image.Resampling.BILINEAR, reducing_gap=3)
     if small.mode == "RGBA":
         small = Image.alpha_composite(Image.new("RGBA", small.size, "white"), small)

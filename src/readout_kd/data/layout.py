@@ -176,7 +176,11 @@ def _classes(domain: str, tree: Tree, listing: Listing) -> dict[str, list[str]]:
         else:
             break
     parts = sorted(name for name in children if name_key(name) in PARTS)
-    nested = [name for name in parts if () not in children[name]]
+    nested = [
+        name
+        for name in parts
+        if () not in children[name] and not _is_split_level(children[name], depth_below=0)
+    ]
     if nested or len(parts) == len(children) > 1:
         raise UserError(
             f"In '{domain}', it is unclear whether {', '.join(parts)} are classes or parts of a "

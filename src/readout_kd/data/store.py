@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +19,16 @@ IMAGES = "images.npy"
 INDEX = "index.npz"
 
 
+def read_description(path: Path) -> dict[str, Any]:
+    return read_versioned(path, FORMAT, ("images", "classes", "counts", "content", "leaks"))
+
+
 class Store:
     """Rows are ordered by domain, class and file name, as torchvision's ImageFolder orders them."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        description = read_versioned(folder / DESCRIPTION, FORMAT)
+        description = read_description(folder / DESCRIPTION)
         self.domains: list[str] = list(description["counts"])
         self.classes: list[str] = description["classes"]
         self.content: str = description["content"]

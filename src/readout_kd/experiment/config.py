@@ -1,5 +1,6 @@
 """The config's schema. `config/README.md` describes every key."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -70,6 +71,13 @@ def _checked(kind: type[Strict], given: Any, also_valid: Iterable[str] = ()) -> 
         given["augment"] = _checked(Augmentation, given["augment"])
     if "stages" in given:
         given["stages"] = _as_list(given["stages"])
+    for field in fields(kind):
+        value = given.get(field.name)
+        if isinstance(value, bool) and field.type is not bool:
+            raise ValueError(f"`{field.name}` can't be {str(value).lower()}.")
+        # YAML reads 1e3 as text, and pydantic makes no integer of that.
+        if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\d+", value):
+            given[field.name] = float(value)
     typed = asdict(TypeAdapter(kind).validate_python(given))
     return {key: given[key] if key == "augment" else typed[key] for key in given}
 

@@ -1,7 +1,8 @@
 """What is known about a dataset before any job has run."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,10 @@ class Inventory:
         if not self._source.container.files:
             return list(self._source.listing.counts)
         # Listing a compressed tar reads all of it, and each cluster job plans again.
-        remembered = _read(path := self.store.parent / "domains.json")
+        remembered = _read(
+            path := self.store.parent / "domains.json",
+            partial(read_versioned, version=store.FORMAT),
+        )
         if remembered.get("stamp") != self.stamp:
             remembered = {"stamp": self.stamp, "domains": list(self._source.listing.counts)}
             write_json(path, {"format": store.FORMAT, **remembered})
@@ -77,10 +81,12 @@ class Inventory:
         return _read(self.store / store.DESCRIPTION)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(
+    path: Path, reader: Callable[[Path], dict[str, Any]] = store.read_description
+) -> dict[str, Any]:
     try:
         with suppress(FileNotFoundError):
-            return read_versioned(path, store.FORMAT)
+            return reader(path)
     except NewerFormat:
         raise
     except UserError:

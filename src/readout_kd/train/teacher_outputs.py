@@ -1,5 +1,6 @@
 """A teacher's logits for every batch of a stream: computed once, read by each student."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from readout_kd.data.feed import Feed
 from readout_kd.data.store import Store
 from readout_kd.data.stream import Stream
 from readout_kd.errors import UserError
-from readout_kd.networks.backbone import build_network
+from readout_kd.networks.backbone import Network, build_network
 from readout_kd.networks.weights import load_trained
 from readout_kd.progress import Progress, log
 from readout_kd.records import MODEL, RECORD, RunRecord
@@ -48,22 +49,27 @@ def _run_teacher(
     teacher: RunSpec, weights: Path, stream: StreamSpec, store: Store, runtime: Runtime
 ) -> NDArray[np.float32]:
     model = load_trained(teacher, len(store.classes), weights)
-    network = build_network(teacher, model, runtime).eval()
-    augment = runtime.compile(apply_views)
+    network = build_network(teacher, model, runtime)
+    images = (len(store.domains) - 1) * stream.batch_per_domain
+    logits = torch.empty(stream.steps, images, len(store.classes), device=runtime.device)
+    progress = Progress("Teacher outputs", stream.steps, "batch")
+    for position, batch in enumerate(stream_logits(network, Feed(store, runtime), stream)):
+        logits[position] = batch
+        progress.update(position + 1)
+    return logits.cpu().numpy()
+
+
+def stream_logits(network: Network, feed: Feed, stream: StreamSpec) -> Iterator[torch.Tensor]:
+    augment = feed.runtime.compile(apply_views)
+    network.eval()
 
     @torch.no_grad()
     def forward(inputs: Tensors) -> Tensors:
         return {"logits": network(augment(inputs["pixels"], inputs["views"])).logits}
 
-    step, batches = runtime.capture(forward), Stream(store, stream)
-    images = len(batches.pools) * stream.batch_per_domain
-    logits = torch.empty(stream.steps, images, len(store.classes), device=runtime.device)
-    progress = Progress("Teacher outputs", stream.steps, "batch")
-    feed = Feed(store, runtime)
-    for position, inputs in enumerate(feed(batches[p] for p in range(stream.steps))):
-        logits[position] = step(inputs)["logits"]
-        progress.update(position + 1)
-    return logits.cpu().numpy()
+    step, batches = feed.runtime.capture(forward), Stream(feed.store, stream)
+    for inputs in feed(batches[position] for position in range(stream.steps)):
+        yield step(inputs)["logits"]
 
 
 def load_teacher_outputs(

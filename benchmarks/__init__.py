@@ -1,0 +1,1 @@
+"""The product beside a plain baseline. Run `python -m benchmarks --help`."""

@@ -1,0 +1,66 @@
+"""Times the product beside the baseline, and prints Markdown tables."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import preparation, whole_job
+from benchmarks.harness import CORES, Inputs, write_photos
+from readout_kd.gpus import visible_gpus
+from readout_kd.provenance import processor, software
+
+PARTS = ("steps", "job", "decoding", "scale", "accuracy")
+PACS_COUNTS = [2048, 2344, 1670, 3929]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "parts",
+        nargs="*",
+        help=f"of {', '.join(PARTS)}; by default steps, decoding and, with a GPU, job",
+    )
+    parser.add_argument(
+        "--data", type=Path, help="a PACS folder; by default, made-up JPEGs of its size"
+    )
+    parser.add_argument(
+        "--weights", type=Path, help="ResNet-18's, as safetensors; by default random"
+    )
+    parser.add_argument(
+        "--baseline-steps",
+        type=int,
+        default=whole_job.STEPS,
+        help="time this many of the baseline job's steps and project the rest",
+    )
+    arguments = parser.parse_args()
+    parts = arguments.parts or ["steps", "decoding", *["job"] * bool(visible_gpus())]
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"unknown parts: {', '.join(unknown)}")
+    if "accuracy" in parts and not (arguments.data and arguments.weights):
+        parser.error("accuracy needs --data and --weights")
+
+    # Not at the top: each timed process imports this file, and must pay for torch itself.
+    import torch
+
+    from benchmarks import accuracy, steps
+
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    print(f"{processor()}, {CORES} cores, {gpu}. {software('torch', 'timm', 'pillow')}")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch, data = Path(folder), arguments.data
+        if data is None and {"steps", "job"} & set(parts):
+            data = write_photos(scratch / "images", PACS_COUNTS, 7, (227, 227))
+        inputs = Inputs(data, scratch, arguments.weights)
+        runners = {
+            "steps": lambda: steps.run(inputs),
+            "job": lambda: whole_job.run(inputs, arguments.baseline_steps),
+            "decoding": lambda: preparation.decoding(scratch),
+            "scale": lambda: preparation.scale(scratch),
+            "accuracy": lambda: accuracy.run(inputs),
+        }
+        for part in parts:
+            runners[part]()
+
+
+if __name__ == "__main__":
+    main()

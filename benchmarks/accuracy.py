@@ -1,0 +1,54 @@
+"""Whether speed costs accuracy: both sides on real images, at reduced scale, over seeds."""
+
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from itertools import product
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import stats
+
+from benchmarks.baseline.job import plain_run
+from benchmarks.harness import CORES, Inputs, heading, row
+from readout_kd.settings import Fold, RunSpec
+from readout_kd.train.run import train_run
+
+ALGORITHMS = ("mldg", "mmd", "erm")
+SEEDS = range(3)
+SIZE = 96
+TRAIN = {"steps": 300, "batch_per_domain": 12, "eval_every": 100}
+
+
+def run(inputs: Inputs) -> None:
+    domains = inputs.store(SIZE).domains
+    specs = [
+        replace(inputs.spec(name, size=SIZE, **TRAIN), fold=Fold("benchmark", domain, seed))
+        for name, seed, domain in product(ALGORITHMS, SEEDS, domains)
+    ]
+    sides = []
+    for side in (_baseline, _ours):
+        with ProcessPoolExecutor(
+            min(CORES, len(SEEDS) * len(domains)), get_context("spawn")
+        ) as pool:
+            scores = list(pool.map(side, [inputs] * len(specs), specs))
+        sides.append(np.reshape(scores, (len(ALGORITHMS), len(SEEDS), -1)).mean(2))
+    title = f"Held-out accuracy over all folds: {SIZE} px, {TRAIN}, {len(SEEDS)} seeds"
+    heading(title, "Algorithm", "Baseline", "Ours", "Difference", "95% interval")
+    for name, plain, ours in zip(ALGORITHMS, *sides, strict=True):
+        low, high = stats.ttest_rel(ours, plain).confidence_interval()
+        means = [f"{seeds.mean():.1f} ± {stats.sem(seeds):.1f}" for seeds in (plain, ours)]
+        row(name, *means, f"{(ours - plain).mean():+.1f}", f"[{low:+.1f}, {high:+.1f}]")
+
+
+def _baseline(inputs: Inputs, spec: RunSpec) -> float:
+    torch.set_num_threads(1)
+    return plain_run(inputs.data, spec, inputs.weights, workers=0, every_split=False)[0]
+
+
+def _ours(inputs: Inputs, spec: RunSpec) -> float | None:
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory(dir=inputs.scratch) as folder:
+        return train_run(spec, inputs.store(SIZE), Path(folder), weights=inputs.weights).test_acc

@@ -1,0 +1,1 @@
+"""Plain PyTorch with DomainBed's settings, as a researcher would write it."""

@@ -1,0 +1,73 @@
+"""What the benchmarks share: their inputs, fresh processes, and a Markdown table."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from readout_kd.catalog import METHODS
+from readout_kd.data.prepare import prepare
+from readout_kd.data.source import Source
+from readout_kd.data.store import Store
+from readout_kd.settings import RANDOM, Fold, RunSpec, Training
+
+Result = TypeVar("Result")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+STUDENT = "resnet18"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    data: Path
+    scratch: Path
+    # The student's. Only the accuracy comparison needs real ones.
+    weights: Path | None = None
+
+    def store(self, size: int) -> Store:
+        if not (folder := self.scratch / f"store{size}").exists():
+            prepare(Source("benchmark", self.data), size, folder, CORES)
+        return Store(folder)
+
+    def spec(self, method: str, model: str = STUDENT, size: int = 224, **train: Any) -> RunSpec:
+        fold = Fold("benchmark", self.store(size).domains[0], 0)
+        options = METHODS[method].options()
+        return RunSpec(
+            fold, "student", method, method, options, model, RANDOM, size, Training(**train)
+        )
+
+
+def write_photos(root: Path, counts: list[int], classes: int, size: tuple[int, int]) -> Path:
+    """JPEGs with coarse shapes and fine grain, which cost about as much to decode as photos."""
+    rng = np.random.default_rng(0)
+    grain = rng.integers(0, 24, (*size[::-1], 3), dtype=np.uint8)
+    for domain, count in enumerate(counts):
+        for number in range(count):
+            (folder := root / f"domain{domain}/class{number % classes}").mkdir(
+                parents=True, exist_ok=True
+            )
+            shapes = Image.fromarray(rng.integers(0, 230, (12, 12, 3), dtype=np.uint8)).resize(size)
+            Image.fromarray(np.asarray(shapes) + grain).save(folder / f"{number}.jpg", quality=85)
+    return root
+
+
+def in_fresh_process(function: Callable[..., Result], *arguments: Any) -> Result:
+    """So that neither side inherits the other's imports, flags or allocator settings."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def heading(title: str, *columns: str) -> None:
+    print(f"\n{title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)

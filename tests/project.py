@@ -1,0 +1,81 @@
+"""A user's folder with a tiny dataset, in which the real workflow runs."""
+
+import csv
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+from support import write_dataset
+
+CHECKOUT = Path(__file__).parent.parent
+MODEL = {"model": "test_resnet", "weights": "random"}
+# Its names would break a shell or a wildcard that took them literally.
+HELD_OUT = "a_b & 50% {x}"
+CONFIG = {
+    "name": "x",
+    "datasets": [{"name": "my $set", "path": "my images é"}],
+    "held_out": [HELD_OUT],
+    "seeds": [0],
+    "image_size": 16,
+    "teachers": [MODEL],
+    "algorithms": ["erm", "coral"],
+    "student": MODEL,
+    "methods": ["erm", "kd", "kd_f_adj"],
+    "train": {"steps": 6, "batch_per_domain": 4, "lr": 1e-3, "eval_every": 3},
+    "resources": {"threads": 1},
+}
+TRAINING = ("train_teacher", "teacher_outputs", "train_student")
+
+
+@dataclass
+class Project:
+    folder: Path
+    environment: dict = field(default_factory=dict)
+    launcher: tuple = ()
+
+    def __post_init__(self):
+        self.images = self.folder / CONFIG["datasets"][0]["path"]
+        self.results = self.folder / "results/x"
+        if not self.folder.exists():
+            write_dataset(self.images, [HELD_OUT, "b", "c"], ["1", "2", "10"])
+
+    def command(self, *arguments, **changes):
+        (self.folder / "x.yaml").write_text(yaml.safe_dump(CONFIG | changes, sort_keys=False))
+        cli = [sys.executable, "-c", "from readout_kd.cli import main; main()", "run"]
+        return [*self.launcher, *cli, *arguments, "--configfile", "x.yaml"]
+
+    def start(self, command, output=subprocess.PIPE):
+        environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | self.environment
+        return subprocess.Popen(
+            command,
+            cwd=self.folder,
+            env={name: str(value) for name, value in environment.items() if value is not None},
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def run(self, *arguments, fails=False, **changes):
+        process = self.start(self.command(*arguments, "--cores", "2", **changes))
+        output = process.communicate()[0]
+        assert (process.returncode != 0) == fails, output
+        return output
+
+    def would_train(self, *arguments, **changes):
+        """How many jobs of each training rule a dry run lists."""
+        rules = re.findall(r"^(?:local)?rule (\w+):", self.run("-n", *arguments, **changes), re.M)
+        return tuple(Counter(rules)[rule] for rule in TRAINING)
+
+    def runs(self):
+        with (self.results / "summary/runs.csv").open() as file:
+            return list(csv.DictReader(file))
+
+    def records(self):
+        found = [json.loads(path.read_text()) for path in self.results.rglob("run.json")]
+        return {"{role} {label}".format(**record["settings"]): record for record in found}

@@ -1,0 +1,75 @@
+"""Made-up result folders whose right tables are known."""
+
+import numpy as np
+
+from readout_kd.artifacts import file_digest, write_json
+from readout_kd.catalog import has_forecaster
+from readout_kd.experiment.config import read_experiment
+from readout_kd.experiment.plan import Plan, contest_of, description_path
+from readout_kd.records import RunRecord, best_by_validation
+
+ENVIRONMENT = {
+    "hardware": "none",
+    "threads": 1,
+    "precision": "fp32",
+    "compiled": False,
+    "captured": False,
+    "commit": None,
+    "versions": {"torch": "0"},
+}
+
+
+def write_results(config, domains, scores, classes=("cat", "dog"), images=40, intervals=3):
+    """`scores` gives each run's validation and held-out accuracy. Writes under results/."""
+    experiment, rng = read_experiment(config), np.random.default_rng(0)
+    for name, own in domains.items():
+        lists = ("empty_folders", "ignored", "repaired", "duplicated", "leaks")
+        description = {
+            "format": 1,
+            "images": len(own) * len(classes),
+            "classes": list(classes),
+            "counts": {domain: dict.fromkeys(classes, 1) for domain in own},
+            "missing_classes": {own[0]: list(classes[:1])},
+            "merged_names": {},
+            "ignored_count": 0,
+            "content": name,
+        }
+        write_json(description_path(experiment, name), description | {key: [] for key in lists})
+    plan, records = Plan(experiment, domains), {}
+    for spec in plan.runs:
+        (folder := plan.folder(spec)).mkdir(parents=True, exist_ok=True)
+        val_acc, test_acc = scores(spec)
+        _write_files(spec, folder, rng, val_acc, len(classes), images, intervals)
+        inputs = {"data": spec.fold.dataset}
+        if spec.role == "student" and spec.teacher:
+            teacher = best_by_validation(records[run] for run in plan.contests[contest_of(spec)])
+            inputs["teacher"] = teacher.files["model.safetensors"]
+        files = {name: file_digest(folder / name) for name in ("history.csv", "predictions.npz")}
+        files["model.safetensors"] = f"{spec.name} {val_acc}"
+        records[spec] = RunRecord(spec, inputs, files, 9.0, ENVIRONMENT, None, val_acc, test_acc)
+        records[spec].write(folder / "run.json")
+    return plan
+
+
+def _write_files(spec, folder, rng, val_acc, classes, images, intervals):
+    means = np.linspace(0.5, 0.9, intervals) if spec.method == "kd_f" else np.full(intervals, 0.62)
+    rows = [f"{300 * (i + 1)},{val_acc - 9 / (i + 1)},{mean},0.02" for i, mean in enumerate(means)]
+    (folder / "history.csv").write_text("\n".join(["step,val_acc,weight,weight_std", *rows]))
+    arrays = {}
+    for split in ("val", "test"):
+        labels, right = np.arange(images) % classes, np.arange(images) % 4 > 0
+        arrays |= {
+            f"{split}_label": labels,
+            f"{split}_domain": np.zeros(images, np.uint8),
+            f"{split}_prediction": np.where(right, labels, labels + 1),
+            f"{split}_logits": rng.normal(size=(images, classes)).astype(np.float16),
+        }
+        if has_forecaster(spec.method):
+            # An AUC of exactly 1, or of one half.
+            informed = "no_uncertainty" not in spec.method
+            arrays[f"{split}_forecast"] = right * informed * 1.0
+            arrays[f"{split}_readouts"] = rng.integers(
+                classes, size=(images, len(spec.options.stages))
+            )
+    histograms = [np.histogram(rng.normal(mean, 0.02, 500), 100, (0, 1))[0] for mean in means]
+    np.savez(folder / "predictions.npz", weight_histograms=histograms, **arrays)

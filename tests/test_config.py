@@ -1,0 +1,235 @@
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+import yaml
+
+from readout_kd.catalog import METHODS
+from readout_kd.data.benchmarks import BENCHMARKS
+from readout_kd.errors import UserError
+from readout_kd.experiment import config
+from readout_kd.experiment.config import read_experiment
+from readout_kd.experiment.plan import Plan
+from readout_kd.experiment.preflight import KNOWN_GOOD, check_models
+from readout_kd.networks.check import check_model
+from readout_kd.settings import Augmentation, Training
+
+CONFIGS = Path(__file__).parent.parent / "config"
+DOMAINS = {name: benchmark.domains for name, benchmark in BENCHMARKS.items()}
+
+
+def plan(text, domains=DOMAINS):
+    experiment = read_experiment({"datasets": ["pacs"]} | (yaml.safe_load(text) or {}))
+    return Plan(experiment, {entry.name: domains[entry.name] for entry in experiment.datasets})
+
+
+def shipped(name):
+    return plan((CONFIGS / f"{name}.yaml").read_text())
+
+
+def test_the_defaults_are_the_papers_protocol():
+    runs = plan("").runs
+    assert len(runs) == 4 * 3 * (8 + 5)
+    assert {(run.role, run.model) for run in runs} == {
+        ("teacher", "resnet152.tv_in1k"),
+        ("student", "resnet18.tv_in1k"),
+    }
+    assert {
+        (
+            r.image_size,
+            r.train.steps,
+            r.train.batch_per_domain,
+            r.train.lr,
+            r.train.eval_every,
+            r.train.freeze_bn,
+        )
+        for r in runs
+    } == {(224, 5001, 32, 5e-5, 300, True)}
+
+
+@pytest.mark.parametrize(("name", "teachers"), [("paper", 768), ("paper-pinned", 96)])
+def test_the_papers_grid(name, teachers):
+    grid = shipped(name)
+    assert sum(run.role == "teacher" for run in grid.runs) == teachers
+    assert sum(run.role == "student" for run in grid.runs) == 48 * (1 + 2 * 7)
+    assert len({grid.folder(run) for run in grid.runs}) == len(grid.runs)
+
+
+def test_the_pins_are_the_papers_picks():
+    picks = {
+        (r.model[:3], r.fold.dataset): r.method
+        for r in shipped("paper-pinned").runs
+        if r.role == "teacher"
+    }
+    datasets = ["office_home", "pacs", "vlcs", "terra_incognita"]
+    assert [picks["res", name] for name in datasets] == ["mixup", "coral", "dann", "mmd"]
+    assert [picks["vit", name] for name in datasets] == ["mixup", "coral", "dann", "dann"]
+
+
+def test_ablations_share_teachers_and_their_outputs():
+    grid = shipped("ablations")
+    outputs = {grid.teacher_outputs(run) for run in grid.runs if METHODS[run.method].distils}
+    assert len(outputs) <= 2 * len(grid.contests)
+    assert len(grid.runs) > 15 * len(grid.contests)
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("train: {lr: 1e-3}", "train: {lr: 0.001}"),
+        (
+            "{datasets: [PACS, OfficeHome], algorithms: [CORAL]}",
+            "{datasets: [pacs, office_home], algorithms: [coral]}",
+        ),
+        (
+            "{seeds: ['0', '1'], train: {freeze_bn: 'false', steps: '9'}}",
+            "{seeds: [0, 1], train: {freeze_bn: false, steps: 9}}",
+        ),
+        (
+            "{seeds: 1, datasets: pacs, held_out: Art Painting}",
+            "{seeds: [1], held_out: [art_painting]}",
+        ),
+        ("{held_out: null, train: null, Image-Size: 224.0}", ""),
+        ("methods: [KD+F+ADJ]", "methods: [kd_f_adj]"),
+        ("student: timm/ResNet18.tv_in1k", ""),
+        ("train: {steps: 1e3}", "train: {steps: 1000}"),
+        ("teachers: [{model: a, lr: 1e-5}]", "teachers: [{model: a, train: {lr: 0.00001}}]"),
+        (
+            "methods: [{name: kd, label: t, temperature: '2'}]",
+            "methods: [{method: kd, label: t, temperature: 2.0}]",
+        ),
+    ],
+)
+def test_configs_as_people_type_them(typed, clean):
+    assert plan(typed).runs == plan(clean).runs
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: [0]", "unknown key 'seed'. Did you mean 'seeds'?"),
+        ("train: {step: 3}", "train: unknown key 'step'. Did you mean 'steps'?"),
+        ("train: {augment: {flips: no}}", "unknown key 'flips'. Did you mean 'flip'?"),
+        ("train: {lr: -1}", "train.lr: should be greater than 0"),
+        ("train: {lr: .nan}", "train.lr"),
+        ("train: {steps: yes}", "steps"),
+        ("train: {precision: fp23}", "train.precision: 'fp23' isn't valid. Did you mean 'fp32'?"),
+        (
+            "datasets: [pac]",
+            "datasets[0]: there is no built-in dataset 'pac'. Did you mean 'pacs'?",
+        ),
+        ("datasets: []", "datasets: it lists nothing"),
+        ("datasets: null", "datasets: this key is required"),
+        (
+            "algorithms: [erm, corral]",
+            "algorithms[1]: there is no method 'corral'. Did you mean 'coral'?",
+        ),
+        ("methods: [kd_fadj2]", "Did you mean 'kd_f_adj'?"),
+        (
+            "methods: [{method: kd, temprature: 2}]",
+            "methods[0]: unknown key 'temprature'. Did you mean 'temperature'?",
+        ),
+        ("methods: [{method: kd_f, stages: [0]}]", "`stages` must list"),
+        ("methods: [kd, {method: kd, temperature: 2}]", "'kd' is listed twice"),
+        ("held_out: [skech]", "held_out: there is no domain 'skech'. Did you mean 'sketch'?"),
+        ("{datasets: [pacs, vlcs], held_out: sketch}", "no domain of 'vlcs'"),
+        ("held_out: [no]", "Put the name in quotes"),
+        ("seeds: [0, 0]", "seeds: '0' is listed twice"),
+        ("teachers: []", "one is needed by best_dg, kd, kd_f, kd_f_adj"),
+        ("algorithms: []", "teachers need at least one"),
+        (
+            "teachers: [{model: a, pin: {pacs: corl}}]",
+            "teachers[0].pin: there is no algorithm 'corl'. Did you mean 'coral'?",
+        ),
+        ("teachers: [{model: a, pin: {pac: coral}}]", "Did you mean 'pacs'?"),
+        ("student: {weights: model.pth}", "student.weights"),
+    ],
+)
+def test_a_mistake_names_its_key_and_the_nearest_valid_value(text, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        plan(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "message"),
+    [
+        (
+            "resnet18.tv_in1",
+            224,
+            "student.model: timm has no model 'resnet18.tv_in1'. Did you mean 'resnet18.tv_in1k'?",
+        ),
+        (
+            "vit_tiny_patch16_224",
+            100,
+            "image_size: vit_tiny_patch16_224 can't take 100. Did you mean 96?",
+        ),
+        ("vit_small_patch14_dinov2.lvd142m", 96, "Did you mean 98?"),
+        ("inception_v3", 32, "can't take 32"),
+    ],
+)
+def test_models_that_timm_cannot_build(name, size, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        check_model("student", name, "random", size, readouts=False)
+
+
+def test_a_model_is_checked_before_any_job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match=r"teachers\[0\].model.*Did you mean 'resnet50'"):
+        check_models(plan("teachers: [resnet5O]").experiment)
+
+
+def test_the_models_that_skip_that_check_would_pass_it():
+    for name, weights, size in KNOWN_GOOD:
+        check_model("student", name, weights, size, readouts=True)
+    listed = {
+        (run.model, run.weights, run.image_size)
+        for path in CONFIGS.glob("*.yaml")
+        for run in shipped(path.stem).runs
+    }
+    assert listed <= KNOWN_GOOD
+
+
+def test_one_source_domain():
+    two = {"pacs": ["a", "b"]}
+    assert len(plan("{algorithms: [erm, groupdro], seeds: 0}", two).runs) == 2 * 7
+    with pytest.raises(UserError, match=r"need two source domains: mixup.*cdann"):
+        plan("", two)
+
+
+def test_no_teacher_trains_unless_it_is_asked_for_or_needed():
+    assert {run.role for run in plan("methods: [erm, coral]").runs} == {"student"}
+    assert {run.role for run in plan("{methods: [], teachers: [a]}").runs} == {"teacher"}
+
+
+def test_digits_are_not_mirrored():
+    assert {
+        run.fold.dataset: run.train.augment.flip for run in plan("datasets: [pacs, digits]").runs
+    } == {"pacs": True, "digits": False}
+
+
+def test_random_search_uses_domainbeds_ranges():
+    runs = plan(
+        "{trials: 200, seeds: 0, held_out: photo, methods: [kd],"
+        " algorithms: [dann, {method: coral, gamma: 2, lr: 1e-4}]}"
+    ).runs
+    by_method = {
+        name: [run for run in runs if run.method == name] for name in ("dann", "coral", "kd")
+    }
+    assert by_method["dann"][0].train == Training()
+    rates = [run.train.lr for run in by_method["dann"][1:]]
+    assert 1e-5 <= min(rates) < 1.2e-5
+    assert 2.7e-4 < max(rates) <= 10**-3.5
+    assert {run.train.batch_per_domain for run in runs} <= set(range(8, 46))
+    assert {run.options.discriminator_steps for run in by_method["dann"]} == set(range(1, 8))
+    assert {(run.options.gamma, run.train.lr) for run in by_method["coral"]} == {(2, 1e-4)}
+    assert [run.train for run in by_method["kd"]] == [run.train for run in by_method["dann"]]
+
+
+def test_every_key_is_documented():
+    sections = [config.Experiment, config.Dataset, config.Teacher, config.Resources]
+    keys = {key for section in sections for key in section.model_fields}
+    for kind in [Training, Augmentation, *(entry.options for entry in METHODS.values())]:
+        keys |= {field.name for field in fields(kind)}
+    text = (CONFIGS / "README.md").read_text()
+    assert not {key for key in keys if not re.search(rf"[`.]{key}`", text)}

@@ -1,0 +1,327 @@
+"""Datasets as people keep them: each must read as the clean one does, or be refused by name."""
+
+import io
+import json
+import os
+import shutil
+import stat
+import tarfile
+import unicodedata
+import zipfile
+
+import numpy as np
+import pytest
+from support import CLASSES, make_store, write_dataset, write_parquet
+
+from readout_kd.data.benchmarks import BENCHMARKS
+from readout_kd.data.contact_sheet import draw_contact_sheet
+from readout_kd.data.layout import arrange
+from readout_kd.data.source import Source
+from readout_kd.errors import UserError
+from readout_kd.names import name_key, slug
+from readout_kd.settings import Augmentation
+
+
+@pytest.fixture
+def clean(tmp_path):
+    return write_dataset(tmp_path / "clean", ["café", "b c"], per_class=3)
+
+
+def read(path, tmp_path, name="mine"):
+    folder = tmp_path / f"store{len(list(tmp_path.glob('store*')))}"
+    store = make_store(path, folder, name=name)
+    return store, json.loads((folder / "dataset.json").read_text())
+
+
+def assert_same(path, clean, tmp_path):
+    (ours, found), (expected, reference) = read(path, tmp_path), read(clean, tmp_path)
+    assert (found["counts"], found["content"]) == (reference["counts"], reference["content"])
+    assert np.array_equal(ours.images, expected.images)
+    assert np.array_equal(ours.labels, expected.labels)
+    assert Source("mine", path).read_content() == found["content"]
+    return found
+
+
+def names(*folders, count=3):
+    return [f"{folder}/{number}.jpg" for folder in folders for number in range(count)]
+
+
+def test_rows_are_in_imagefolders_order(tmp_path):
+    from torchvision.datasets import ImageFolder
+
+    root = write_dataset(tmp_path / "images", ["b", "A"], ["TV", "Table", "ant"], per_class=12)
+    expected = [
+        (domain, label, os.path.relpath(path, root))
+        for domain in ("A", "b")
+        for path, label in ImageFolder(root / domain).samples
+    ]
+    listing = Source("mine", root).listing
+    assert [(d, listing.classes.index(c), name) for d, c, name in listing.samples] == expected
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "xztar"])
+@pytest.mark.parametrize("wrapper", [".", "my data é/v2"])
+def test_an_archive_reads_as_its_folder(clean, tmp_path, kind, wrapper):
+    shutil.copytree(clean, tmp_path / "packed" / wrapper)
+    (tmp_path / "packed/README.md").write_text("hello")
+    archive = shutil.make_archive(tmp_path / "Données (1)", kind, tmp_path / "packed")
+    assert_same(tmp_path / archive, clean, tmp_path)
+
+
+def test_zips_from_macos_and_windows(clean, tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for path in clean.glob("*/*/*"):
+            name = str(path.relative_to(clean.parent)).replace("é", "XXX")
+            archive.writestr(name.replace("/", "\\"), path.read_bytes())
+            archive.writestr(f"__MACOSX/{name}", b"junk")
+    # Decomposed UTF-8 in a name that isn't flagged as UTF-8.
+    content = (tmp_path / "a.zip").read_bytes().replace(b"cafXXX", "cafe\u0301".encode())
+    (tmp_path / "a.zip").write_bytes(content)
+    assert assert_same(tmp_path / "a.zip", clean, tmp_path)["ignored_count"] == 18
+
+
+def test_parquet_reads_as_its_folder(clean, tmp_path):
+    write_parquet(clean, [tmp_path / f"hub/data/train-{part}.parquet" for part in range(3)])
+    assert_same(tmp_path / "hub", clean, tmp_path)
+
+
+def test_symlinked_folders_are_followed(clean, tmp_path):
+    (linked := tmp_path / "linked/b c").mkdir(parents=True)
+    (tmp_path / "linked/café").symlink_to(clean / "café")
+    for name in CLASSES:
+        (linked / name).symlink_to(clean / "b c" / name)
+    assert_same(tmp_path / "linked", clean, tmp_path)
+
+
+def test_links_inside_a_tar_are_followed(clean, tmp_path):
+    root = shutil.copytree(clean, tmp_path / "linked")
+    (root / "café").rename(root / ".real")
+    (root / "café").symlink_to(".real")
+    os.link(root / "b c/bars/0.png", root / ".hard")
+    assert_same(tmp_path / shutil.make_archive(tmp_path / "a", "tar", root), clean, tmp_path)
+
+
+@pytest.mark.parametrize("target", [".", "..", "../..", "loop", "gone"])
+def test_a_looping_or_broken_link_is_refused_by_name(clean, tmp_path, target):
+    (clean / "b c/loop").symlink_to(target)
+    for path in (clean, tmp_path / shutil.make_archive(tmp_path / "a", "tar", clean)):
+        with pytest.raises(UserError, match="b c/loop"):
+            read(path, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "member", ["../evil.png", "a/../../evil.png", "/evil.png", "..\\evil.png", "link"]
+)
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_a_member_that_escapes_is_refused_by_name(clean, tmp_path, kind, member):
+    path = tmp_path / shutil.make_archive(tmp_path / "inner/a", kind, clean)
+    if kind == "zip":
+        info = zipfile.ZipInfo(member)
+        info.external_attr = (stat.S_IFLNK if member == "link" else stat.S_IFREG) << 16
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr(info, "../evil.png")
+    else:
+        info = tarfile.TarInfo(member)
+        if member == "link":
+            info.type, info.linkname = tarfile.SYMTYPE, "../evil.png"
+        with tarfile.open(path, "a") as archive:
+            archive.addfile(info, io.BytesIO())
+    with pytest.raises(UserError, match=r"(evil.png|link)' points outside"):
+        read(path, tmp_path)
+    assert not list(tmp_path.rglob("evil.png"))
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+def test_an_archive_cut_short_anywhere_is_refused(clean, tmp_path, kind):
+    path = tmp_path / shutil.make_archive(tmp_path / "a", kind, clean)
+    content = path.read_bytes()
+    for length in range(512, len(content.rstrip(b"\0")) - 512, 512):
+        path.write_bytes(content[:length])
+        with pytest.raises(UserError, match="cut short"):
+            _ = Source("mine", path).listing
+
+
+def test_a_missing_class_shifts_no_label(clean, tmp_path):
+    shutil.rmtree(clean / "café/bars")
+    for path in clean.glob("b c/dots/*"):
+        path.unlink()
+    (clean / "b c/unused").mkdir()
+    store, found = read(clean, tmp_path)
+    assert found["classes"] == list(CLASSES)
+    assert store.labels.tolist() == [0] * 3 + [2] * 3 + [1] * 3 + [2] * 3
+    assert found["missing_classes"] == {"b c": ["dots"], "café": ["bars"]}
+    assert found["empty_folders"] == ["b c/dots", "b c/unused"]
+    draw_contact_sheet(store, Augmentation(), tmp_path / "sheet.png")
+    assert (tmp_path / "sheet.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("dog", "Dog"),
+        ("alarm_clock", "Alarm Clock"),
+        ("alarm-clock", "AlarmClock"),
+        ("été", unicodedata.normalize("NFD", "été")),
+        ("dog", "dog "),
+    ],
+)
+def test_spellings_of_a_class_are_one_class(one, other):
+    listing = arrange(names(f"a/{one}", "a/cat", f"b/{other}", "b/cat", f"c/{one}"))
+    assert listing.classes == sorted(["cat", one])
+    assert listing.counts["b"][one] == 3
+    assert listing.merged == {one: sorted([one, other])}
+
+
+@pytest.mark.parametrize(
+    ("one", "other"), [("1_10", "11_0"), ("-1", "1"), ("c", "c++"), ("1.5", "15"), ("A-", "A")]
+)
+def test_different_names_stay_apart(one, other):
+    assert name_key(one) != name_key(other)
+
+
+def test_path_parts_are_safe_and_distinct():
+    awkward = ["a b", "a_b", "a/b", "..", "$x$", "{y}", "50%", "猫", "犬", "-rf", "x" * 300]
+    slugs = [slug(name) for name in awkward]
+    assert len(set(slugs)) == len(awkward)
+    assert all(
+        s.isascii() and s[0].isalnum() and len(s) < 99 and not set(s) & set(" /${%") for s in slugs
+    )
+
+
+@pytest.mark.parametrize(
+    ("paths", "cause"),
+    [
+        (names("dog", "cat"), "no domain level"),
+        (names("pets/dog", "pets/cat"), "one domain"),
+        (["1.jpg", "2.jpg"], "no domain level"),
+        (names("a/dog", "a/cat", "b/car", "b/bus"), "no class in common"),
+        (names("a/train", "a/test", "b/train", "b/test"), "classes or parts"),
+        (names("a/train/dog", "a/cat", "b/dog", "b/cat"), "classes or parts"),
+        ([*names("a/dog", "a/cat", "b/dog"), "b/stray.jpg"], "'b/stray.jpg' is in no class folder"),
+        (["a/dog/notes.txt"], "no images"),
+    ],
+)
+def test_a_wrong_layout_names_its_cause_and_shows_the_right_one(paths, cause):
+    with pytest.raises(UserError, match=cause) as refusal:
+        arrange(paths)
+    assert "domain/class/image" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{domain}/{part}/{label}",
+        "{part}/{domain}/{label}",
+        "{domain}/{label}/{part}",
+        "root/{domain}/images/{part}/{label}",
+    ],
+)
+def test_split_parts_are_merged(form):
+    folders = [
+        form.format(domain=domain, part=part, label=label)
+        for domain in "ab"
+        for part in ("train", "Val", "test")
+        for label in ("cat", "train")
+    ]
+    assert arrange(names(*folders)).counts == {domain: {"cat": 9, "train": 9} for domain in "ab"}
+
+
+def test_clutter_is_ignored_and_counted(clean, tmp_path):
+    root = shutil.copytree(clean, tmp_path / "cluttered")
+    clutter = [
+        *("README", "logo.png", ".DS_Store", "__MACOSX/b c/bars/0.png", "b c/labels.csv"),
+        *("b c/.ipynb_checkpoints/a.png", "b c/bars/._0.png", "b c/bars/Thumbs.db"),
+        *("b c/bars/.ipynb_checkpoints/0-checkpoint.png", "café/dots/desktop.ini", "docs/a.pdf"),
+    ]
+    for name in clutter:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(b"not an image")
+    found = assert_same(root, clean, tmp_path)
+    assert (found["ignored"], found["ignored_count"]) == (sorted(clutter), len(clutter))
+
+
+def test_every_unreadable_file_is_named_in_one_error(clean, tmp_path):
+    bad = {
+        "b c/bars/empty.jpg": b"",
+        "café/dots/page.png": b"<html>",
+        "café/rows/IMG.HEIC": b"\0\0\0\x18ftypheic",
+    }
+    for name, content in bad.items():
+        (clean / name).write_bytes(content)
+    with pytest.raises(UserError, match="3 files") as refusal:
+        read(clean, tmp_path)
+    assert all(name in str(refusal.value) for name in bad)
+    assert not list((tmp_path / "store0").iterdir())
+
+
+def test_leaks_repeats_and_repairs_are_listed(tmp_path):
+    root = write_dataset(tmp_path / "images", "ab", per_class=3, suffix="jpg")
+    shutil.copy(root / "a/bars/0.jpg", root / "b/bars/copy")
+    shutil.copy(root / "a/dots/0.jpg", root / "a/dots/again.JPG")
+    (root / "b/rows/1.jpg").write_bytes((root / "b/rows/1.jpg").read_bytes()[:-40])
+    _, found = read(root, tmp_path)
+    assert found["leaks"] == [["a/bars/0.jpg", "b/bars/copy"]]
+    assert found["duplicated"] == [*found["leaks"], ["a/dots/0.jpg", "a/dots/again.JPG"]]
+    assert found["repaired"] == ["b/rows/1.jpg"]
+
+
+def test_sources_are_never_changed(clean, tmp_path):
+    def state():
+        return {
+            path: (path.stat().st_mtime_ns, path.stat().st_size)
+            for path in [clean, *clean.rglob("*")]
+        }
+
+    before = state()
+    read(clean, tmp_path)
+    assert state() == before
+
+
+def benchmark_names(counts, classes, form="{domain}/{label}"):
+    return [
+        f"{form.format(domain=domain, label=classes[n % len(classes)])}/{n}.jpg"
+        for domain, count in counts.items()
+        for n in range(count)
+    ]
+
+
+def test_a_benchmark_with_other_counts_is_refused():
+    pacs = BENCHMARKS["pacs"]
+    paths = benchmark_names(pacs.editions[0], pacs.class_names, "kfold/{domain}/{label}")
+    assert len(arrange(paths, pacs).samples) == 9991
+    with pytest.raises(UserError) as refusal:
+        arrange(paths[:-1], pacs)
+    assert "sketch: expected 3,929, found 3,928" in str(refusal.value)
+    assert "photo: expected 1,670, found 1,670" in str(refusal.value)
+
+
+@pytest.mark.parametrize("spelling", ["Real World", "Real_World", "RealWorld", "real_world"])
+def test_office_homes_spellings(spelling):
+    counts = {"Art": 2427, "Clipart": 4365, "Product": 4439, spelling: 4357}
+    listing = arrange(benchmark_names(counts, range(65)), BENCHMARKS["office_home"])
+    assert list(listing.counts) == ["Art", "Clipart", "Product", "Real World"]
+
+
+def test_the_older_vlcs_layout():
+    paths = []
+    for domain, total in {"CALTECH": 1415, "LABELME": 2656, "PASCAL": 3376, "SUN": 3282}.items():
+        for part, count in {
+            "full": total - 400,
+            "train": total - 500,
+            "crossval": 100,
+            "test": 400,
+        }.items():
+            paths += benchmark_names({domain: count}, range(5), f"VLCS/{{domain}}/{part}/{{label}}")
+    listing = arrange(paths, BENCHMARKS["vlcs"])
+    assert len(listing.samples) == 10729
+    assert list(listing.counts) == ["Caltech101", "LabelMe", "SUN09", "VOC2007"]
+    assert {sample.label for sample in listing.samples if "/2/" in sample.name} == {"chair"}
+
+
+@pytest.mark.parametrize(("edition", "total"), [(0, 24788), (1, 24330)])
+def test_both_editions_of_terra_incognita(edition, total):
+    terra = BENCHMARKS["terra_incognita"]
+    assert (
+        len(arrange(benchmark_names(terra.editions[edition], terra.class_names), terra).samples)
+        == total
+    )

@@ -1,0 +1,290 @@
+"""The workflow as users run it. Counts are of (teachers, teacher outputs, students)."""
+
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import timm
+from project import CHECKOUT, CONFIG, MODEL, Project
+from safetensors import safe_open
+from safetensors.torch import save_file
+
+NOTHING, EVERYTHING = (0, 0, 0), (2, 2, 3)
+
+
+def fake_gpus(folder, count):
+    folder.mkdir(exist_ok=True)
+    (folder / "nvidia-smi").write_text(f"#!/bin/sh\nseq -f GPU-%g {count}\n")
+    (folder / "nvidia-smi").chmod(0o755)
+    return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": None}
+
+
+def without_torch(folder):
+    (folder / "torch").mkdir(parents=True)
+    (folder / "torch/__init__.py").write_text("raise SystemExit('torch was imported')")
+    return {"PYTHONPATH": folder}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    root = tmp_path_factory.mktemp("finished")
+    project = Project(root / "project", fake_gpus(root / "bin", 1))
+    project.output = project.run()
+    return project
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    """A copy elsewhere, with scrambled timestamps and none of Snakemake's records."""
+    folder = shutil.copytree(
+        finished.folder, tmp_path / "copy", ignore=shutil.ignore_patterns(".snakemake")
+    )
+    rng = random.Random(0)
+    for path in sorted(folder.rglob("*")):
+        os.utime(path, (time := rng.uniform(1e9, 1.7e9), time))
+    return Project(folder)
+
+
+def test_a_run_leaves_the_documented_files(finished):
+    assert [(run["role"], run["method"], run["teacher"]) for run in finished.runs()] == [
+        *[("teacher", "erm", ""), ("teacher", "coral", ""), ("student", "erm", "")],
+        *[("student", "kd", "test_resnet"), ("student", "kd_f_adj", "test_resnet")],
+    ]
+    for pattern in [
+        "report.html",
+        "data/*.json",
+        "data/*.png",
+        "tables/table02.tex",
+        "figures/figure2*.pdf",
+    ]:
+        assert list(finished.results.glob(pattern)), pattern
+    # The losing teacher's weights and the used teacher outputs are gone.
+    weights = sorted(path.parent.name for path in finished.results.rglob("*.safetensors"))
+    winner = finished.records()["student kd"]["selected"]
+    assert weights == sorted([winner, "erm", "kd@test_resnet", "kd_f_adj@test_resnet"])
+    assert len(list(finished.results.rglob("predictions.npz"))) == 5
+    with safe_open(next(finished.results.glob("students/**/model.safetensors")), "pt") as file:
+        assert json.loads(file.metadata()["readout_kd"])["classes"] == ["1", "10", "2"]
+
+
+def test_one_gpu_gets_one_job_at_a_time(finished):
+    names = "train_teacher|teacher_outputs|train_student"
+    events = re.findall(
+        rf"^localrule ({names}):|^Finished jobid: \d+ \(Rule: ({names})\)", finished.output, re.M
+    )
+    assert [bool(started) for started, _ in events] == [True, False] * 7
+
+
+def test_jobs_claim_different_gpus(tmp_path):
+    script = (
+        "import os; from readout_kd.gpus import claim_gpu\n"
+        "with claim_gpu(True): print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); input()"
+    )
+    environment = {k: v for k, v in (os.environ | fake_gpus(tmp_path, 2)).items() if v is not None}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+
+    def job():
+        return subprocess.Popen(
+            [sys.executable, "-c", script], cwd=tmp_path, env=environment, **pipes
+        )
+
+    first, second = job(), job()
+    claimed = [first.stdout.readline(), second.stdout.readline()]
+    third = job()
+    second.kill()
+    assert sorted(claimed) == ["GPU-1\n", "GPU-2\n"]
+    assert third.communicate("\n")[0] == claimed[1]
+    first.communicate("\n")
+
+
+def test_a_second_run_does_nothing(finished):
+    assert "Nothing to be done" in finished.run()
+
+
+def test_the_report_of_snakemake_itself(finished, tmp_path):
+    finished.run("--report", str(tmp_path / "report.zip"))
+    assert any(
+        name.endswith("runs.csv") for name in zipfile.ZipFile(tmp_path / "report.zip").namelist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, NOTHING),
+        (
+            {
+                "train": dict(reversed(CONFIG["train"].items())),
+                "methods": ["KD", "kd_f_adj", "erm"],
+            },
+            NOTHING,
+        ),
+        ({"resources": {"threads": 2, "gpu": False}}, NOTHING),
+        ({"seeds": [0, 1]}, EVERYTHING),
+        ({"methods": [*CONFIG["methods"], "kd_constant"]}, (0, 1, 1)),
+        ({"methods": ["erm", {"method": "kd", "temperature": 2}, "kd_f_adj"]}, (0, 1, 1)),
+        ({"student": MODEL | {"lr": 0.01}}, (0, 2, 3)),
+        ({"teachers": [MODEL | {"lr": 0.01}]}, (2, 2, 2)),
+        ({"train": CONFIG["train"] | {"steps": 7}}, EVERYTHING),
+    ],
+)
+def test_a_config_change_redoes_what_it_affects(project, changes, expected):
+    assert project.would_train(**changes) == expected
+
+
+@pytest.mark.parametrize(
+    ("file", "edit", "expected"),
+    [
+        ("methods/kd.py", '\n# A comment.\n"""A note."""\n', NOTHING),
+        ("methods/mmd.py", "\nEDITED = 1\n", NOTHING),
+        ("methods/kd.py", "\nEDITED = 1\n", (0, 1, 1)),
+        ("networks/forecaster.py", "\nEDITED = 1\n", (0, 1, 1)),
+        ("methods/distillation.py", "\nEDITED = 1\n", (0, 2, 2)),
+        ("data/augment.py", "\nEDITED = 1\n", EVERYTHING),
+    ],
+)
+def test_a_code_change_redoes_what_it_affects(project, tmp_path, file, edit, expected):
+    clone = tmp_path / "clone"
+    for name in ("src", "rules", "workflow", "envs", "profiles"):
+        shutil.copytree(CHECKOUT / name, clone / name)
+    shutil.copy(CHECKOUT / "Snakefile", clone)
+    with (clone / "src/readout_kd" / file).open("a") as source:
+        source.write(edit)
+    project.environment = {"PYTHONPATH": clone / "src"}
+    assert project.would_train() == expected
+
+
+@pytest.mark.parametrize("change", ["add", "replace", "remove", "relabel"])
+def test_changed_images_redo_everything(project, change):
+    project.run("data")
+    first, second = project.images / "b/1/0.png", project.images / "b/2/0.png"
+    status = first.stat()
+    if change == "add":
+        shutil.copy(first, first.with_name("new.png"))
+    elif change == "replace":
+        first.write_bytes(second.read_bytes()[: status.st_size].ljust(status.st_size))
+        os.utime(first, ns=(status.st_atime_ns, status.st_mtime_ns))
+    else:
+        first.unlink() if change == "remove" else first.rename(second.with_name("moved.png"))
+    assert project.would_train() == EVERYTHING
+
+
+def test_a_deleted_and_refetched_dataset_redoes_nothing(tmp_path):
+    project = Project(tmp_path / "project")
+    digits = {"datasets": ["digits"], "held_out": ["mnist"], "teachers": [], "methods": ["erm"]}
+    project.run(**digits)
+    shutil.rmtree(project.folder / "resources")
+    assert project.would_train(**digits | {"seeds": [0, 1]}) == (0, 0, 1)
+    assert "train_student" not in project.run(**digits)
+
+
+def test_a_missing_or_damaged_result_is_made_again(project):
+    next(project.results.glob("students/*/*/*/erm/history.csv")).write_text("step\n")
+    next(project.results.glob("students/*/*/*/kd@*/model.safetensors")).unlink()
+    assert project.would_train() == (0, 1, 2)
+
+
+def test_a_loser_is_retrained_if_it_comes_to_win(project):
+    winner = project.records()["student kd"]["selected"]
+    assert project.would_train(algorithms=[winner]) == NOTHING
+    assert project.would_train(algorithms=list({"erm", "coral"} - {winner})) == (1, 2, 2)
+
+
+def test_a_diverged_teacher_fails_the_workflow_but_holds_nothing_up(project):
+    before = project.records()
+    wild = {"algorithms": ["erm", "coral", {"algorithm": "erm", "label": "wild", "lr": 1e30}]}
+    output = project.run(fails=True, **wild)
+    assert re.search("wild: Training diverged: its loss became NaN", output)
+    assert [run["val_acc"] for run in project.runs() if run["method"] == "wild"] == [""]
+    # The winner is the same, so the students' jobs found nothing to do.
+    assert output.count("already done") == 2
+    assert {name: project.records()[name] for name in before} == before
+    assert project.would_train(**wild) == NOTHING
+
+
+def test_one_failed_job_stops_no_other_and_is_all_that_is_left(project):
+    changes = {"methods": ["groupdro", "mixup"], "teachers": []}
+    fold = next(project.results.glob("students/*/*/seed0"))
+    (obstacle := fold / "groupdro/history.csv").mkdir(parents=True)
+    project.run(fails=True, **changes)
+    assert (fold / "mixup/run.json").exists()
+    obstacle.rmdir()
+    assert project.would_train(**changes) == (0, 0, 1)
+
+
+def test_a_forced_job_really_trains_again(project):
+    target = next(project.results.glob("students/*/*/*/erm/run.json")).relative_to(project.folder)
+    assert "Validation" in project.run(str(target), "--force")
+
+
+def test_a_users_weights_file(project):
+    def write_weights():
+        save_file(timm.create_model("test_resnet").state_dict(), project.folder / "w.safetensors")
+
+    changes = {"student": MODEL | {"weights": "w.safetensors"}, "teachers": [], "methods": ["erm"]}
+    assert "there is no file" in project.run("-n", fails=True, **changes)
+    write_weights()
+    project.run(**changes)
+    assert project.would_train(**changes) == NOTHING
+    write_weights()
+    assert project.would_train(**changes) == (0, 0, 1)
+
+
+def test_figures_need_only_the_small_result_files(project, tmp_path):
+    expected = (project.results / "tables/table03.csv").read_text()
+    for folder in (
+        project.images,
+        project.folder / "resources",
+        *(project.results / n for n in ("tables", "figures", "summary", "logs")),
+    ):
+        shutil.rmtree(folder)
+    for path in [*project.results.rglob("*.safetensors"), project.results / "report.html"]:
+        path.unlink()
+    project.environment = without_torch(tmp_path / "blocked")
+    for _ in range(2):
+        assert re.findall(r"^localrule (\w+)", project.run("figures"), re.M) == ["figures"]
+    assert (project.results / "tables/table03.csv").read_text() == expected
+    assert (project.results / "figures/figure3_weights.png").exists()
+
+
+def test_the_papers_dry_run_lists_every_job_without_torch(tmp_path):
+    project = Project(tmp_path / "project", without_torch(tmp_path / "blocked"))
+    process = project.start([*project.command("-n")[:-1], "config/paper.yaml"])
+    output = process.communicate()[0]
+    assert process.returncode == 0, output[-2000:]
+    for rule, count in {
+        "train_teacher": 768,
+        "select_teacher": 96,
+        "teacher_outputs": 192,
+        "train_student": 720,
+    }.items():
+        assert re.search(rf"^{rule} +{count}$", output, re.M)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"trian": {}}, "unknown key 'trian'. Did you mean 'train'?"),
+        ({"held_out": ["bb"]}, "Did you mean 'b'?"),
+        ({"student": "test_resnt"}, "Did you mean 'test_resnet'?"),
+        ({"datasets": [{"name": "mine", "path": "my images é/b"}]}, "no domain level"),
+    ],
+)
+def test_a_bad_config_stops_before_any_job(tmp_path, changes, message):
+    output = Project(tmp_path / "project").run(fails=True, **changes)
+    assert message in output
+    assert not re.search("Traceback|localrule|Exception", output), output
+
+
+def test_a_config_with_a_bom_crlf_and_overrides(project):
+    command = project.command("-n")
+    path = project.folder / "x.yaml"
+    path.write_text("\ufeff" + path.read_text().replace("0.001", "1e-3"), newline="\r\n")
+    output = project.start([*command, "--config", "seeds=[0,1]"]).communicate()[0]
+    assert re.search(r"^train_student +3$", output, re.M), output
