@@ -2,11 +2,17 @@
 
 import argparse
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from tqdm import tqdm
+
 from readout_kd import __version__
+from readout_kd.errors import UserError
+from readout_kd.spreadsheet import csv_text
+from readout_kd.startup import quick_imports
 
 # A wheel carries the workflow inside the package. An editable install uses its checkout's.
 _PACKAGED = Path(__file__).parent / "pipeline"
@@ -20,8 +26,37 @@ def main() -> None:
     commands.add_parser(
         "run", add_help=False, help="run the workflow in this folder; takes Snakemake's arguments"
     )
-    _, rest = parser.parse_known_args()
-    run(rest)
+    classify = commands.add_parser("predict", help="print a CSV of path, class and probability")
+    classify.add_argument("model", type=Path, metavar="MODEL", help="a run's model.safetensors")
+    classify.add_argument("images", type=Path, metavar="IMAGES", nargs="+", help="files or folders")
+    if sys.argv[1:2] == ["run"]:
+        run(sys.argv[2:])
+    arguments = parser.parse_args()
+    try:
+        sys.exit(predict(arguments.model, arguments.images))
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+
+
+def predict(model: Path, images: list[Path]) -> int:
+    """Returns the exit status: 1 if any image couldn't be read."""
+    with quick_imports():
+        from readout_kd.predict import Unreadable, find_images, predict_files
+
+    if not (files := list(find_images(images))):
+        raise UserError(f"there are no images in {', '.join(map(str, images))}.")
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly under `| head`.
+    status, rows = 0, [("path", "class", "probability")]
+    for found in tqdm(predict_files(model, files), total=len(files), unit="image", delay=2):
+        if isinstance(found, Unreadable):
+            tqdm.write(f"Can't read {found.path}: {found.reason}", sys.stderr)
+            status = 1
+        else:
+            rows.append((str(found.path), found.label, f"{found.probability:.6f}"))
+        sys.stdout.buffer.write(os.fsencode(csv_text(rows)))
+        rows.clear()
+    return status
 
 
 def run(arguments: list[str]) -> None:

@@ -45,18 +45,25 @@ class Runtime:
     recompute: bool = False
 
     @classmethod
-    def detect(cls, spec: RunSpec, steps: int | None = None) -> Self:
-        """The fastest path that this machine supports, for this model over `steps` steps."""
-        steps, mixed = steps or spec.train.steps, spec.train.precision == "auto"
+    def plain(cls) -> Self:
+        """The best device, in true fp32 and eagerly."""
         if not torch.cuda.is_available():
             _keep_freed_memory()
-            native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-            safe = spec.image_size >= MIN_SIZE_FOR_CPU_BF16
-            return cls(torch.device("cpu"), bf16=mixed and native and safe)
+            return cls(torch.device("cpu"))
         # Benchmarking picks kernels by timing, so the same seed would give other results.
         torch.backends.cudnn.benchmark = False
         torch.backends.cudnn.deterministic = True
         torch.backends.cudnn.allow_tf32 = False
+        return cls(torch.device("cuda"))
+
+    @classmethod
+    def detect(cls, spec: RunSpec, steps: int | None = None) -> Self:
+        """The fastest path that this machine supports, for this model over `steps` steps."""
+        steps, mixed = steps or spec.train.steps, spec.train.precision == "auto"
+        if not cls.plain().on_gpu:
+            native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+            safe = spec.image_size >= MIN_SIZE_FOR_CPU_BF16
+            return cls(torch.device("cpu"), bf16=mixed and native and safe)
         generation = torch.cuda.get_device_capability()[0]
         has_compiler = any(shutil.which(name) for name in (os.getenv("CC", "gcc"), "clang"))
         if mixed and generation < 8:
@@ -88,6 +95,10 @@ class Runtime:
     def has_room_for(self, size: int) -> bool:
         """Whether images of this many bytes may stay on a GPU, leaving most of it to training."""
         return self.on_gpu and not self.recompute and size < torch.cuda.mem_get_info()[0] // 4
+
+    def evaluation_batch(self, image_size: int) -> int:
+        """Enough to fill a GPU, or few enough to stay in a CPU's cache."""
+        return max(1, (128 if self.on_gpu else 8) * 224**2 // image_size**2)
 
     def upload(self, array: NDArray[Any]) -> Tensor:
         """Without waiting for the device."""

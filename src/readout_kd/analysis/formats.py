@@ -1,16 +1,15 @@
 """Tables as CSV, Markdown and LaTeX. Users' names stay plain text in each."""
 
-import csv
-import io
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import groupby
 from pathlib import Path
 
 from readout_kd.analysis.statistics import Estimate
 from readout_kd.analysis.table import Row, Table, cell_text
 from readout_kd.artifacts import write_text
+from readout_kd.spreadsheet import csv_text
 
 LATEX_SYMBOLS = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
@@ -50,17 +49,6 @@ LATEX_DOCUMENT = r"""\documentclass{article}
 def write_table(table: Table, folder: Path) -> None:
     for suffix, render in {"csv": to_csv, "md": to_markdown, "tex": to_latex}.items():
         write_text(folder / f"{table.name}.{suffix}", render(table))
-
-
-def csv_text(rows: Iterable[Sequence[object]]) -> str:
-    def guarded(value: object) -> object:
-        # A spreadsheet would run text that starts like a formula. A signed number is harmless.
-        formula = isinstance(value, str) and re.match(r"[=@\t\r]|[+-](?![\d.]+$)", value)
-        return f"'{value}" if formula else value
-
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(guarded, row) for row in rows)
-    return text.getvalue()
 
 
 def to_csv(table: Table) -> str:

@@ -13,7 +13,7 @@ from readout_kd.analysis.figures.roc import roc_figure
 from readout_kd.analysis.figures.style import STYLE, save
 from readout_kd.analysis.figures.sweeps import sweep_figures
 from readout_kd.analysis.figures.weights import weights_figure
-from readout_kd.analysis.formats import csv_text, latex_document, write_table
+from readout_kd.analysis.formats import latex_document, write_table
 from readout_kd.analysis.page import render_page
 from readout_kd.analysis.paper_tables import not_a_reproduction, paper_tables
 from readout_kd.analysis.results import Results
@@ -22,6 +22,7 @@ from readout_kd.errors import UserError
 from readout_kd.experiment.config import read_experiment
 from readout_kd.experiment.plan import config_record
 from readout_kd.progress import log
+from readout_kd.spreadsheet import csv_text
 
 FIGURES = (
     forest_figure,

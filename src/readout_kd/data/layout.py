@@ -111,6 +111,12 @@ def _candidates(names: Iterable[str], listing: Listing) -> Tree:
     return tree
 
 
+def is_ignored(name: str) -> bool:
+    """Whether a relative path is clutter or a document, and so isn't expected to be an image."""
+    parts = name.split("/")
+    return any(map(_is_clutter, parts)) or _is_document(parts[-1])
+
+
 def _is_clutter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in CLUTTER
 

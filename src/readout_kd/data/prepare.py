@@ -11,7 +11,7 @@ import numpy as np
 
 from readout_kd.artifacts import atomic, write_json
 from readout_kd.data import store
-from readout_kd.data.containers import MAX_FILE_BYTES, Content
+from readout_kd.data.containers import Content
 from readout_kd.data.decode import decode
 from readout_kd.data.findings import data_findings
 from readout_kd.data.layout import Listing
@@ -108,8 +108,6 @@ def _decode_chunk(chunk: Chunk, image_size: int, images: Path, offset: int) -> l
     with images.open("r+b") as file:
         for row, content in chunk:
             try:
-                if isinstance(content, Path) and content.stat().st_size > MAX_FILE_BYTES:
-                    raise UserError("it is over the limit of 1 GiB a file")
                 encoded = as_bytes(content)
                 pixels, size, repaired = decode(encoded, image_size)
             except (UserError, OSError) as error:

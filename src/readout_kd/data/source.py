@@ -1,5 +1,6 @@
 """A dataset's source files: what kind they are, what they list, and whether they changed."""
 
+import errno
 import hashlib
 import os
 import tarfile
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from readout_kd.artifacts import digest
 from readout_kd.data.benchmarks import BENCHMARKS, TERRA, TERRA_ANNOTATIONS, TERRA_IMAGES
-from readout_kd.data.containers import Container, Content, Folder, Tar, Zip
+from readout_kd.data.containers import MAX_FILE_BYTES, Container, Content, Folder, Tar, Zip
 from readout_kd.data.layout import Listing, arrange
 from readout_kd.data.terra import CameraTraps
 from readout_kd.errors import UserError
@@ -60,7 +61,11 @@ class Source:
 
 
 def as_bytes(content: Content) -> bytes:
-    return content.read_bytes() if isinstance(content, Path) else content
+    if isinstance(content, bytes):
+        return content
+    if content.stat().st_size > MAX_FILE_BYTES:
+        raise OSError(errno.EFBIG, "it is over the limit of 1 GiB a file", str(content))
+    return content.read_bytes()
 
 
 def bytes_digest(content: bytes | memoryview) -> bytes:

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import timm
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
-from readout_kd.artifacts import atomic
+from readout_kd.artifacts import NewerFormat, atomic
 from readout_kd.errors import UserError
 from readout_kd.networks.backbone import create_model, size_arguments
 from readout_kd.settings import RunSpec
@@ -42,10 +43,23 @@ def save_trained(model: Any, spec: RunSpec, classes: list[str], path: Path) -> N
     _save(model, path, {"readout_kd": json.dumps(description)})
 
 
-def load_trained(spec: RunSpec, classes: int, path: Path) -> Any:
-    model = create_model(spec.model, classes, spec.image_size)
+def open_trained(path: Path) -> tuple[Any, dict[str, Any]]:
+    """The model, and the description that was saved with it."""
+    try:
+        with safe_open(path, "pt") as file:
+            about = json.loads((file.metadata() or {})["readout_kd"])
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"{path} isn't a readable safetensors file: {error}") from error
+    except KeyError:
+        raise UserError(f"{path} wasn't saved by readout-kd, so it names no classes.") from None
+    if about["format"] != MODEL_FORMAT:
+        raise NewerFormat(f"{path} has format {about['format']}. Upgrade readout-kd to read it.")
+    # A name with a source, such as hf-hub:, would make timm fetch whatever the file says.
+    if not timm.is_model(about["model"]) or ":" in about["model"]:
+        raise UserError(f"{path} is of {about['model']}, which this version of timm doesn't have.")
+    model = create_model(about["model"], len(about["classes"]), about["image_size"])
     model.load_state_dict(load_file(path))
-    return model
+    return model, about
 
 
 def _save(model: Any, path: Path, metadata: dict[str, str]) -> None:

@@ -12,14 +12,11 @@ from readout_kd.data.stream import Arrays
 from readout_kd.errors import Diverged
 from readout_kd.methods.base import Method
 
-PIXELS_PER_BATCH = {"gpu": 128 * 224**2, "cpu": 8 * 224**2}
-
 
 @torch.no_grad()
 def predict(method: Method[Any], feed: Feed, rows: Rows) -> Arrays:
     store = feed.store
-    pixels = PIXELS_PER_BATCH["gpu" if feed.runtime.on_gpu else "cpu"]
-    size = max(1, pixels // store.images.shape[1] ** 2)
+    size = feed.runtime.evaluation_batch(store.images.shape[1])
     batches = ({"rows": rows[start : start + size]} for start in range(0, len(rows), size))
     method.eval()
     with feed.runtime.eager():

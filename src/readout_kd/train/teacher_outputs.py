@@ -18,7 +18,7 @@ from readout_kd.data.store import Store
 from readout_kd.data.stream import Stream
 from readout_kd.errors import UserError
 from readout_kd.networks.backbone import Network, build_network
-from readout_kd.networks.weights import load_trained
+from readout_kd.networks.weights import open_trained
 from readout_kd.progress import Progress, log
 from readout_kd.records import MODEL, RECORD, RunRecord
 from readout_kd.runtime import Runtime, Tensors, with_fallbacks
@@ -48,7 +48,7 @@ def store_teacher_outputs(
 def _run_teacher(
     teacher: RunSpec, weights: Path, stream: StreamSpec, store: Store, runtime: Runtime
 ) -> NDArray[np.float32]:
-    model = load_trained(teacher, len(store.classes), weights)
+    model = open_trained(weights)[0]
     network = build_network(teacher, model, runtime)
     images = (len(store.domains) - 1) * stream.batch_per_domain
     logits = torch.empty(stream.steps, images, len(store.classes), device=runtime.device)

@@ -29,7 +29,7 @@ def learning_curves(results: Results) -> Iterator[Plot]:
             curves.setdefault(title, []).append((index, results.title(series), mean))
     if not curves:
         return
-    columns = 2 if len(curves) == 1 else 4
+    columns = 2 if len(curves) <= 2 else 4
     figure, grid = panels(len(curves), extra_height=0.2 + 0.15 * -(-len(methods) // columns))
     entries = {}
     for axes, (title, lines) in zip(grid, curves.items(), strict=True):

@@ -41,7 +41,10 @@ def forest_figure(results: Results) -> Iterator[Plot]:
                     axes.plot(found.interval, [y, y], color=style["color"])
                 if found.mean is not None:
                     (entries[label],) = axes.plot(found.mean, y, **style)
-        axes.set(title=wrapped(f"Teacher {teacher}", 32), xlabel="Points in the claim's favour")
+        axes.set(
+            title=wrapped(f"Teacher {teacher}", 30 if len(teachers) == 1 else 42),
+            xlabel="Points in the claim's favour",
+        )
         axes.set_yticks(range(len(claims)), [wrapped(claim.text, 18) for claim in claims])
         axes.set_ylim(len(claims) - 0.5, -0.5)
     if entries:

@@ -16,7 +16,7 @@ def roc_figure(results: Results) -> Iterator[Plot]:
     runs = results.paired_runs(list(VARIANTS))
     if not runs:
         return
-    figure, grid = panels(len(SPLITS), extra_height=0.6, sharey=True)
+    figure, grid = panels(len(SPLITS))
     undefined = 0
     for axes, (split, title) in zip(grid, SPLITS.items(), strict=True):
         curves = {
@@ -32,9 +32,9 @@ def roc_figure(results: Results) -> Iterator[Plot]:
                 label = f"{VARIANTS[method]} (AUC {area:.3f})"
                 axes.plot([0, *RATES], [0, *hits], DASHES[index], color=COLOURS[index], label=label)
         axes.plot([0, 1], [0, 1], ":", color="grey", label="Chance")
-        axes.set(title=title, xlabel="False positive rate", xlim=(0, 1), ylim=(0, 1.01))
+        axes.set(title=title, xlabel="False positive rate", ylabel="True positive rate")
+        axes.set(xlim=(0, 1), ylim=(0, 1.01))
         axes.legend(loc="lower right")
-    grid[0].set_ylabel("True positive rate")
     caption = (
         "Figure 2. How well the forecaster tells which images the student gets right, on images "
         "that neither trained on. Curves and AUCs are means over "

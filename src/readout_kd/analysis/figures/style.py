@@ -43,12 +43,13 @@ def marks(index: int, joined: bool = True) -> dict[str, Any]:
     }
 
 
-def panels(count: int, extra_height: float = 0, **shared: Any) -> tuple[Figure, list[Axes]]:
-    """One column for one panel; otherwise rows of two across the page."""
-    columns, rows = min(count, 2), (count + 1) // 2
-    size = (COLUMN if count == 1 else PAGE, 2.3 * rows + extra_height)
+def panels(count: int, extra_height: float = 0) -> tuple[Figure, list[Axes]]:
+    """One or two panels stack in a column. More go in rows of two across the page."""
+    columns = 1 if count <= 2 else 2
+    rows = -(-count // columns)
+    size = (COLUMN if columns == 1 else PAGE, 2.2 * rows + extra_height)
     figure = Figure(size, layout="constrained")
-    grid = list(figure.subplots(rows, columns, squeeze=False, **shared).ravel())
+    grid = list(figure.subplots(rows, columns, squeeze=False).ravel())
     for unused in grid[count:]:
         unused.remove()
     return figure, grid[:count]

@@ -86,11 +86,11 @@ def _draw(results: Results, method: str, setting: str, values: dict[str, Any]) -
         axes.set_xlim(-0.5, len(values) - 0.5)
     if not entries:
         return None
-    legend_below(figure, entries, 2)
+    legend_below(figure, entries, 1)
     caption = (
         f"{METHODS[method].title} as `{setting}` varies, on "
         f"{', '.join(dataset_heading(results, name) for name in datasets)}. "
-        "Bars are standard errors over seeds. Choose a value by the left panel only: the right one "
-        "is test data."
+        "Bars are standard errors over seeds. Choose a value by the upper panel only: the lower "
+        "one is test data."
     )
     return Plot(f"sweep_{method}_{setting}", caption, figure)
