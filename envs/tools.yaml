@@ -20,3 +20,4 @@ dependencies:
       - huggingface-hub>=1.0
       - mlxtend>=0.23
       - pyarrow>=17
+      - safetensors>=0.4

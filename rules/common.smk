@@ -62,12 +62,22 @@ def gpus_per_job(wildcards=None):
     return int(experiment.resources.gpu and (workflow.local_exec or cluster_has_gpus()))
 
 
+def training_threads(wildcards):
+    """Few enough that every local GPU can have a job."""
+    gpus = len(local_gpus()) if experiment.resources.gpu else 0
+    share = max(1, workflow.cores // gpus) if gpus else experiment.resources.threads
+    return min(experiment.resources.threads, share)
+
+
 @cache
+def local_gpus():
+    return visible_gpus() if runs_here() else []
+
+
 def limit_local_gpu_jobs():
     """One job to a GPU. At parse time every run looks local, and by `onstart` it is too late."""
-    if runs_here() and workflow.global_resources.get("gpu").value is None:
-        if gpus := visible_gpus():
-            workflow.register_resource("gpu", len(gpus))
+    if local_gpus() and workflow.global_resources.get("gpu").value is None:
+        workflow.register_resource("gpu", len(local_gpus()))
 
 
 def user_forced():

@@ -1,10 +1,13 @@
+DOWNLOAD = Planned("resources/downloads/{dataset}/source.json")
 STORE = Planned("resources/datasets/{dataset}/{size}px/dataset.json")
 DESCRIPTION = Planned(f"{RESULTS}/data/{{dataset}}.json")
 
 
 rule download:
+    input:
+        unpack(DOWNLOAD.inputs),
     output:
-        receipt="resources/downloads/{dataset}/source.json",
+        receipt=DOWNLOAD.output,
     log:
         "resources/logs/download/{dataset}.log",
     localrule: True

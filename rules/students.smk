@@ -11,7 +11,7 @@ rule train_student:
     priority: STUDENT.priority
     conda:
         "../envs/train.yaml"
-    threads: experiment.resources.threads
+    threads: training_threads
     resources:
         gpu=gpus_per_job,
         mem_mb=STUDENT.memory,

@@ -14,7 +14,7 @@ rule train_teacher:
     priority: TEACHER.priority
     conda:
         "../envs/train.yaml"
-    threads: experiment.resources.threads
+    threads: training_threads
     resources:
         gpu=gpus_per_job,
         mem_mb=TEACHER.memory,
@@ -54,7 +54,7 @@ rule teacher_outputs:
     priority: OUTPUTS.priority
     conda:
         "../envs/train.yaml"
-    threads: experiment.resources.threads
+    threads: training_threads
     resources:
         gpu=gpus_per_job,
         mem_mb=OUTPUTS.memory,

@@ -251,7 +251,7 @@ def test_every_unreadable_file_is_named_in_one_error(clean, tmp_path):
     with pytest.raises(UserError, match="3 files") as refusal:
         read(clean, tmp_path)
     assert all(name in str(refusal.value) for name in bad)
-    assert not list((tmp_path / "store0").iterdir())
+    assert {path.name for path in (tmp_path / "store0").iterdir()} <= {".lock"}
 
 
 def test_leaks_repeats_and_repairs_are_listed(tmp_path):

@@ -179,7 +179,8 @@ def test_a_deleted_and_refetched_dataset_redoes_nothing(tmp_path):
     project = Project(tmp_path / "project")
     digits = {"datasets": ["digits"], "held_out": ["mnist"], "teachers": [], "methods": ["erm"]}
     project.run(**digits)
-    shutil.rmtree(project.folder / "resources")
+    shutil.rmtree(project.folder / "resources/datasets")
+    (project.folder / "resources/downloads/digits/digits.zip").unlink()
     assert project.would_train(**digits | {"seeds": [0, 1]}) == (0, 0, 1)
     assert "train_student" not in project.run(**digits)
 
@@ -209,13 +210,23 @@ def test_a_diverged_teacher_fails_the_workflow_but_holds_nothing_up(project):
 
 
 def test_one_failed_job_stops_no_other_and_is_all_that_is_left(project):
-    changes = {"methods": ["groupdro", "mixup"], "teachers": []}
+    changes = {"methods": ["kd_constant", "mixup"]}
     fold = next(project.results.glob("students/*/*/seed0"))
-    (obstacle := fold / "groupdro/history.csv").mkdir(parents=True)
+    (obstacle := fold / "kd_constant@test_resnet/history.csv").mkdir(parents=True)
     project.run(fails=True, **changes)
     assert (fold / "mixup/run.json").exists()
     obstacle.rmdir()
     assert project.would_train(**changes) == (0, 0, 1)
+
+
+def test_every_gpu_gets_a_job_however_few_the_cores(tmp_path):
+    project = Project(tmp_path / "project", fake_gpus(tmp_path / "bin", 2))
+    plan = project.run("-n", resources={"threads": 4})
+    assert not re.search(r"rule train_\w+:\n(    .*\n)*    threads: ", plan)
+    project.environment = {}
+    assert re.search(
+        r"rule train_\w+:\n(    .*\n)*    threads: 2", project.run("-n", resources={"threads": 4})
+    )
 
 
 def test_a_forced_job_really_trains_again(project):

@@ -63,7 +63,7 @@ def draw_contact_sheet(store: Store, augment: Augmentation, path: Path) -> None:
             axes.tick_params(length=0, labeltop=True, labelbottom=False)
             axes.set_frame_on(False)
         with atomic(path) as draft:
-            figure.savefig(draft, dpi=100)
+            figure.savefig(draft, dpi=100, bbox_inches="tight")
 
 
 def _example(store: Store, domain: int, label: int) -> np.typing.NDArray[np.uint8] | None:

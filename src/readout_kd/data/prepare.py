@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from readout_kd.artifacts import atomic, write_json
+from readout_kd.artifacts import atomic, exclusive, remove_drafts, write_json
 from readout_kd.data import store
 from readout_kd.data.containers import Content
 from readout_kd.data.decode import decode
@@ -37,9 +37,15 @@ class Outcome(NamedTuple):
 
 def prepare(source: Source, image_size: int, folder: Path, workers: int, stamp: str = "") -> None:
     """`stamp` is kept in the description, to tell later whether the store is still current."""
+    with exclusive(folder):
+        remove_drafts(folder)
+        (folder / store.DESCRIPTION).unlink(missing_ok=True)
+        _write_store(source, image_size, folder, workers, stamp)
+
+
+def _write_store(source: Source, image_size: int, folder: Path, workers: int, stamp: str) -> None:
     listing = source.listing
     samples = listing.samples
-    (folder / store.DESCRIPTION).unlink(missing_ok=True)
     with atomic(folder / store.IMAGES) as draft:
         shape = (len(samples), image_size, image_size, 3)
         offset = np.lib.format.open_memmap(draft, "w+", np.uint8, shape).offset

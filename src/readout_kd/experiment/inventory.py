@@ -61,9 +61,13 @@ class Inventory:
         whole = all((self.store / name).exists() for name in (store.IMAGES, store.INDEX))
         return whole and self._stored.get("stamp") == self.stamp
 
-    @cached_property
-    def published_is_current(self) -> bool:
-        return self.store_is_current and _read(self.published) == self._stored
+    @property
+    def is_downloaded(self) -> bool:
+        """People delete the large files and leave the receipt."""
+        return any(path.name != RECEIPT for path in self.path.glob("[!.]*"))
+
+    def is_published(self, extras: dict[str, Any]) -> bool:
+        return self.store_is_current and _read(self.published) == self._stored | extras
 
     @cached_property
     def content(self) -> str | None:

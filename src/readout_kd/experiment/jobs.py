@@ -13,6 +13,7 @@ from typing import Any
 from readout_kd.artifacts import file_digest
 from readout_kd.catalog import METHODS
 from readout_kd.data.store import DESCRIPTION
+from readout_kd.data.teacher_logits import TeacherLogits
 from readout_kd.experiment.code import method_digest
 from readout_kd.experiment.config import Experiment
 from readout_kd.experiment.inventory import RECEIPT, RESOURCES, Inventory
@@ -20,7 +21,7 @@ from readout_kd.experiment.plan import Plan, contest_of
 from readout_kd.experiment.preflight import check_models, weights_file
 from readout_kd.experiment.selection import selection_is_current
 from readout_kd.experiment.survey import Survey
-from readout_kd.records import FINISHED, MODEL, RECORD, RunRecord
+from readout_kd.records import FINISHED, MODEL, RECORD, RunRecord, best_by_validation
 from readout_kd.settings import PRETRAINED, RunSpec
 
 WEIGHTS = RESOURCES / "weights"
@@ -81,17 +82,14 @@ class Jobs:
         jobs = {}
         for name, data in self.datasets.items():
             _ = data.domains  # A bad layout stops the workflow here, before any job.
-            stored = data.store / DESCRIPTION
-            jobs[stored] = Job(
-                data.store_is_current,
-                {} if data.dataset.path else {"download": [data.path / RECEIPT]},
-                {"name": name, "path": str(data.path), "stamp": data.stamp},
-            )
-            jobs[data.published] = Job(
-                data.published_is_current,
-                {"store": [stored]},
-                {"augment": asdict(self.experiment.training(name).augment)},
-            )
+            stored, fetched = data.store / DESCRIPTION, {}
+            if data.dataset.path is None:
+                fetched = {"download": [data.path / RECEIPT]}
+                jobs[data.path / RECEIPT] = Job(data.is_downloaded)
+            arguments = {"name": name, "path": str(data.path), "stamp": data.stamp}
+            jobs[stored] = Job(data.store_is_current, fetched, arguments)
+            augment = {"augment": asdict(self.experiment.training(name).augment)}
+            jobs[data.published] = Job(data.is_published(augment), {"store": [stored]}, augment)
         return jobs
 
     @cached_property
@@ -101,44 +99,52 @@ class Jobs:
         # Finishing one fold before the next keeps few teachers' weights and outputs on disk.
         folds = dict.fromkeys(spec.fold for spec in plan.runs)
         priority = {fold: len(folds) - index for index, fold in enumerate(folds)}
-        settled = {
-            c for c, candidates in plan.contests.items() if all(s in good for s in candidates)
-        }
-        jobs = {}
+        jobs, winners = {}, {}
         for contest, candidates in plan.contests.items():
+            records = [good[spec] for spec in candidates if spec in good]
+            if len(records) == len(candidates) and (winner := best_by_validation(records)):
+                winners[contest] = winner
             path = plan.selection(contest)
             jobs[path] = Job(
-                contest in settled and selection_is_current([good[s] for s in candidates], path),
+                contest in winners and selection_is_current(records, path),
                 {"candidates": [plan.folder(spec) / RECORD for spec in candidates]},
                 priority=len(folds) + 1,
             )
         for spec in plan.runs:
-            current = spec in good
-            inputs = {"store": [self._store(spec)]}
-            weights = weights_file(spec.weights)
-            if spec.weights == PRETRAINED:
-                inputs["weights"] = [weights := WEIGHTS / f"{spec.model}.safetensors"]
-            if spec.role == "student" and spec.teacher:
-                contest = contest_of(spec)
-                current &= contest in settled
-                inputs["selection"] = [plan.selection(contest)]
-                if METHODS[spec.method].distils:
-                    inputs["teacher_outputs"] = [outputs := plan.teacher_outputs(spec)]
-                    jobs[outputs] = Job(
-                        False,
-                        {name: inputs[name] for name in ("store", "selection")},
-                        {"stream": asdict(spec.stream)},
-                        replace(plan.contests[contest][0], train=spec.train),
-                        priority[spec.fold],
-                    )
-            arguments = {
-                "spec": asdict(spec),
-                "weights": str(weights or ""),
-                "fingerprints": self._fingerprints(spec),
-            }
-            record = plan.folder(spec) / RECORD
-            jobs[record] = Job(current, inputs, arguments, spec, priority[spec.fold])
+            taught = spec.role == "student" and spec.teacher is not None
+            current = spec in good and (not taught or contest_of(spec) in winners)
+            job = self._run_job(spec, current, priority[spec.fold])
+            jobs[plan.folder(spec) / RECORD] = job
+            for path in job.inputs.get("teacher_outputs", []):
+                jobs[path] = self._outputs_job(spec, job, winners.get(contest_of(spec)))
         return jobs
+
+    def _run_job(self, spec: RunSpec, current: bool, priority: int) -> Job:
+        inputs = {"store": [self.datasets[spec.fold.dataset].store / DESCRIPTION]}
+        weights = weights_file(spec.weights)
+        if spec.weights == PRETRAINED:
+            inputs["weights"] = [weights := WEIGHTS / f"{spec.model}.safetensors"]
+        if spec.role == "student" and spec.teacher:
+            inputs["selection"] = [self.plan.selection(contest_of(spec))]
+        if METHODS[spec.method].distils:
+            inputs["teacher_outputs"] = [self.plan.teacher_outputs(spec)]
+        arguments = {
+            "spec": asdict(spec),
+            "weights": str(weights or ""),
+            "fingerprints": self._fingerprints(spec),
+        }
+        return Job(current, inputs, arguments, spec, priority)
+
+    def _outputs_job(self, student: RunSpec, job: Job, teacher: RunRecord | None) -> Job:
+        (path,), data = job.inputs["teacher_outputs"], self.datasets[student.fold.dataset]
+        return Job(
+            teacher is not None
+            and TeacherLogits(path, teacher, student.stream, data.content).is_stored(),
+            {name: job.inputs[name] for name in ("store", "selection")},
+            {"stream": asdict(student.stream)},
+            replace(self.plan.contests[contest_of(student)][0], train=student.train),
+            job.priority,
+        )
 
     def _good_records(self) -> dict[RunSpec, RunRecord]:
         """Selection deletes the losers' weights, so a loser that may now win is trained again."""
@@ -159,9 +165,6 @@ class Jobs:
             for spec in filter(lacks_weights, candidates) if copied else [leader.settings]:
                 good.pop(spec, None)
         return good
-
-    def _store(self, spec: RunSpec) -> Path:
-        return self.datasets[spec.fold.dataset].store / DESCRIPTION
 
     def _fingerprints(self, spec: RunSpec) -> dict[str, str]:
         # `best_dg` is redone whenever its teacher is, which covers its algorithm's code.

@@ -1,21 +1,19 @@
 """A teacher's logits for every batch of a stream: computed once, read by each student."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors import safe_open
-from safetensors.numpy import save_file
 
-from readout_kd.artifacts import atomic, digest, file_digest
+from readout_kd.artifacts import file_digest
 from readout_kd.data.augment import apply_views
 from readout_kd.data.feed import Feed
 from readout_kd.data.store import Store
 from readout_kd.data.stream import Stream
+from readout_kd.data.teacher_logits import TeacherLogits
 from readout_kd.errors import UserError
 from readout_kd.networks.backbone import Network, build_network
 from readout_kd.networks.weights import open_trained
@@ -40,8 +38,7 @@ def store_teacher_outputs(
     logits = with_fallbacks(
         partial(_run_teacher, teacher.settings, weights, stream, store), runtime
     )
-    with atomic(path) as draft:
-        save_file({"logits": logits}, draft, {"fingerprint": _fingerprint(teacher, stream, store)})
+    TeacherLogits(path, teacher, stream, store.content).write(logits)
     log.info("Stored the outputs of %s for %d batches.", teacher.settings.name, stream.steps)
 
 
@@ -75,14 +72,4 @@ def stream_logits(network: Network, feed: Feed, stream: StreamSpec) -> Iterator[
 def load_teacher_outputs(
     teacher: RunRecord, stream: StreamSpec, store: Store, path: Path
 ) -> NDArray[np.float32]:
-    """[positions, images, classes]"""
-    with safe_open(path, "numpy") as file:
-        if file.metadata()["fingerprint"] != _fingerprint(teacher, stream, store):
-            raise UserError(
-                f"{path} is of another teacher, dataset or stream. Delete it and rerun."
-            )
-        return file.get_tensor("logits")
-
-
-def _fingerprint(teacher: RunRecord, stream: StreamSpec, store: Store) -> str:
-    return digest([teacher.files[MODEL], teacher.inputs["code"], asdict(stream), store.content])
+    return TeacherLogits(path, teacher, stream, store.content).read()
