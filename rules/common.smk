@@ -9,13 +9,12 @@ from pathlib import Path
 from readout_kd.errors import UserError
 from readout_kd.experiment import costs
 from readout_kd.experiment.config import read_experiment
+from readout_kd.experiment.config_files import refuse_repeated_keys, with_default_name
 from readout_kd.experiment.jobs import Jobs
 from readout_kd.experiment.plan import config_record, results_folder
 from readout_kd.gpus import cluster_has_gpus, visible_gpus
 
-if workflow.overwrite_configfiles:
-    config.setdefault("name", Path(workflow.overwrite_configfiles[-1]).stem)
-else:
+if not workflow.overwrite_configfiles:
 
     configfile: os.path.join(workflow.basedir, "config", "demo.yaml")
 
@@ -34,7 +33,11 @@ def plainly(function):
     return wrapped
 
 
-experiment = plainly(read_experiment)(config)
+config_files = [Path(file) for file in workflow.configfiles]
+for file in config_files:
+    plainly(refuse_repeated_keys)(file)
+settings = with_default_name(config, config_files)
+experiment = plainly(read_experiment)(settings)
 jobs = Jobs(experiment, survey=not workflow.remote_exec)
 
 RESULTS = results_folder(experiment).as_posix()
@@ -81,8 +84,8 @@ def limit_local_gpu_jobs():
 
 
 def user_forced():
-    settings = workflow.dag_settings
-    return bool(settings.forceall or settings.forcetargets or settings.forcerun)
+    asked = workflow.dag_settings
+    return bool(asked.forceall or asked.forcetargets or asked.forcerun)
 
 
 class Planned:
@@ -140,7 +143,7 @@ def descriptions(wildcards):
 
 
 def config_json(wildcards):
-    return json.dumps(config, sort_keys=True, default=str)
+    return json.dumps(settings, sort_keys=True, default=str)
 
 
 def contact_sheets(wildcards):

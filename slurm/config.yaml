@@ -2,7 +2,7 @@
 executor: slurm
 jobs: 32
 local-cores: 2
-# Time and memory double with each attempt, and training resumes from its saved state.
+# Time and memory grow with each attempt, and training resumes from its saved state.
 retries: 2
 latency-wait: 60
 # sacct never reports a job's end on a cluster that keeps no accounts.

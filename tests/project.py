@@ -18,7 +18,7 @@ MODEL = {"model": "test_resnet", "weights": "random"}
 # Its names would break a shell or a wildcard that took them literally.
 HELD_OUT = "a_b & 50% {x}"
 CONFIG = {
-    "name": "x",
+    "name": "my é",
     "datasets": [{"name": "my $set", "path": "my images é"}],
     "held_out": [HELD_OUT],
     "seeds": [0],
@@ -41,7 +41,7 @@ class Project:
 
     def __post_init__(self):
         self.images = self.folder / CONFIG["datasets"][0]["path"]
-        self.results = self.folder / "results/x"
+        self.results = self.folder / "results/my é"
         if not self.folder.exists():
             write_dataset(self.images, [HELD_OUT, "b", "c"], ["1", "2", "10"])
 

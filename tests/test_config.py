@@ -10,6 +10,7 @@ from readout_kd.data.benchmarks import BENCHMARKS
 from readout_kd.errors import UserError
 from readout_kd.experiment import config
 from readout_kd.experiment.config import read_experiment
+from readout_kd.experiment.config_files import refuse_repeated_keys, with_default_name
 from readout_kd.experiment.plan import Plan
 from readout_kd.experiment.preflight import KNOWN_GOOD, check_models
 from readout_kd.networks.check import check_model
@@ -188,6 +189,32 @@ def test_the_models_that_skip_that_check_would_pass_it():
         for run in shipped(path.stem).runs
     }
     assert listed <= KNOWN_GOOD
+
+
+def test_a_key_given_twice_is_refused(tmp_path):
+    (path := tmp_path / "x.yaml").write_text("a: &b {lr: 1}\ntrain: *b\nc: [{lr: 1}, {lr: 2}]\n")
+    refuse_repeated_keys(path)
+    path.write_text("train: {lr: 1}\nseeds: [0]\ntrain: {steps: 2}\n")
+    with pytest.raises(UserError, match="'train' is on line 1, and again on line 3"):
+        refuse_repeated_keys(path)
+
+
+@pytest.mark.parametrize(
+    ("given", "name"), [({}, "mine"), ({"name": None}, "mine"), ({"Name": "x"}, "x")]
+)
+def test_an_unnamed_config_takes_its_files_name(given, name):
+    named = with_default_name(
+        given | {"datasets": "pacs"}, [Path("base.yaml"), Path("a/mine.yaml")]
+    )
+    assert read_experiment(named).name == name
+
+
+@pytest.mark.parametrize(
+    ("name", "folder"), [("my run", "my run"), ("e\u0301te\u0301", "été"), ("../{x}", "x-")]
+)
+def test_the_results_folder(name, folder):
+    root = plan(yaml.safe_dump({"name": name})).root
+    assert (root.parent, root.name[: len(folder)]) == (Path("results"), folder)
 
 
 def test_one_source_domain():

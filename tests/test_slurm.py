@@ -79,7 +79,7 @@ def test_a_cancelled_job_resumes_and_matches_a_local_run(cluster, tmp_path):
         ("rule_train_student", True, "COMPLETED"),
     ]
     first, retry = jobs[-2:]
-    assert int(retry[2].rstrip("M")) == 2 * int(first[2].rstrip("M"))
+    assert int(retry[2].rstrip("M")) > int(first[2].rstrip("M"))
     assert int(retry[3].split(":")[0]) == 2 * int(first[3].split(":")[0])
     assert "Resuming after step" in next(project.results.glob("logs/students/**/*.log")).read_text()
 

@@ -12,7 +12,7 @@ from readout_kd.analysis.statistics import Estimate, Measure, difference, estima
 from readout_kd.analysis.table import Cell, Table
 from readout_kd.records import RunRecord
 
-POINTS = "accuracy points"
+POINTS = "points"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The config's schema. `config/README.md` describes every key."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -47,7 +48,8 @@ def _local_path(path: Path) -> Path:
 
 
 Some = Annotated[list[Item], BeforeValidator(_as_list)]
-Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Name = Annotated[Text, AfterValidator(lambda name: unicodedata.normalize("NFC", name))]
 
 
 def _known(name: Any, valid: Iterable[str], kind: str) -> str:
@@ -135,7 +137,7 @@ class Model(Section):
     short_key = "model"
 
     model: Name
-    weights: Name = PRETRAINED
+    weights: Text = PRETRAINED
     train: Overrides = {}
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The time and memory to ask a scheduler for. They are generous, and double on each retry."""
+"""The time and memory to ask a scheduler for. They are generous, and grow with each retry."""
 
 import math
 import re
@@ -28,7 +28,7 @@ SIZES = (
 # Multiply-adds a minute, in billions: a ten-year-old GPU in fp32, and one CPU core.
 GPU_RATE, CORE_RATE = 100_000, 600
 START_MINUTES = 10
-BASE_MB = 4000
+BASE_MB = 3000
 
 
 def _size(spec: RunSpec) -> Size:
@@ -51,5 +51,5 @@ def minutes(spec: RunSpec, sources: int, gpu: bool, threads: int, attempt: int) 
 def memory_mb(spec: RunSpec, sources: int, gpu: bool, attempt: int) -> int:
     size = _size(spec)
     # On a GPU the host holds the compiler and a saved state; on a CPU, the activations too.
-    working = 4000 if gpu else size.activations_mb * _scale(spec, sources)
-    return math.ceil(BASE_MB + 24 * size.parameters_millions + working) << attempt - 1
+    working = 3000 if gpu else size.activations_mb * _scale(spec, sources)
+    return math.ceil((BASE_MB + 24 * size.parameters_millions + working) * (attempt + 1) / 2)

@@ -1,6 +1,7 @@
 """Every run that a config asks for, and where its files go."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
@@ -32,7 +33,8 @@ def contest_of(spec: RunSpec) -> Contest:
 
 
 def results_folder(experiment: Experiment) -> Path:
-    return Path("results", slug(experiment.name))
+    ordinary = re.fullmatch(r"\w[\w .+-]{0,59}(?<![ .])", experiment.name)
+    return Path("results", experiment.name if ordinary else slug(experiment.name))
 
 
 def description_path(experiment: Experiment, dataset: str) -> Path:
