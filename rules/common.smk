@@ -88,6 +88,15 @@ def user_forced():
     return bool(asked.forceall or asked.forcetargets or asked.forcerun)
 
 
+def standing(paths):
+    """The inputs of a good result, which stands whether they are newer, gone or being made again."""
+    for path in paths:
+        if user_forced() and path.is_relative_to(RESULTS):
+            yield str(path)  # A forced teacher carries its students with it.
+        elif user_forced() or jobs.is_current(path):
+            yield ancient(str(path))
+
+
 class Planned:
     """The inputs, arguments and resources of the jobs that write `output`."""
 
@@ -100,13 +109,9 @@ class Planned:
     def inputs(self, wildcards):
         limit_local_gpu_jobs()
         job, output = self.job(wildcards), self.output.format(**wildcards)
-        if job.current and not user_forced():
-            # A good result stands, whether its inputs are newer, gone or being made again.
-            return {
-                name: [ancient(str(path)) for path in paths if jobs.is_current(path)]
-                for name, paths in job.inputs.items()
-            }
-        if not job.current and os.path.exists(output) and not workflow.remote_exec:
+        if job.current:
+            return {name: list(standing(paths)) for name, paths in job.inputs.items()}
+        if os.path.exists(output) and not workflow.remote_exec:
             workflow.dag.forcefiles.add(output)
         return {name: list(map(str, paths)) for name, paths in job.inputs.items()}
 
@@ -153,4 +158,5 @@ def contact_sheets(wildcards):
 onstart:
     if user_forced():
         for job in workflow.dag.needrun_jobs():
-            jobs.forget(job.output)
+            if workflow.dag.reason(job).forced:
+                jobs.forget(job.output)

@@ -16,7 +16,7 @@ from support import (
 from readout_kd.data.feed import Feed
 from readout_kd.methods.erm import ERM
 from readout_kd.records import RunRecord
-from readout_kd.runtime import MIN_STEPS_TO_COMPILE, Runtime
+from readout_kd.runtime.device import MIN_STEPS_TO_COMPILE, Runtime
 from readout_kd.train.loop import run_steps
 from readout_kd.train.resume import SavedState
 from readout_kd.train.run import build_method, train_run
@@ -82,14 +82,14 @@ def test_the_compiled_captured_step_matches_the_eager_one(store, fast, name):
 )
 def test_the_default_path_stays_close_to_fp32(store, fast, name, model, freeze_bn, monkeypatch):
     if model == "test_vit":
-        monkeypatch.setattr("readout_kd.runtime.MAX_PARAMETERS_TO_COMPILE_WHOLE", 0)
+        monkeypatch.setattr("readout_kd.runtime.compiling.MAX_PARAMETERS_TO_COMPILE_WHOLE", 0)
     spec = make_spec(name, model=model, size=32, steps=STEPS, lr=5e-5, freeze_bn=freeze_bn)
     compare(spec, store, fast, loss_tolerance=0.1, move_tolerance=0.6)
 
 
 @pytest.mark.parametrize("whole", [True, False])
 def test_a_compiled_resnet_stem_matches_the_eager_one(store, fast, whole, monkeypatch):
-    monkeypatch.setattr("readout_kd.runtime.MAX_PARAMETERS_TO_COMPILE_WHOLE", 1e9 * whole)
+    monkeypatch.setattr("readout_kd.runtime.compiling.MAX_PARAMETERS_TO_COMPILE_WHOLE", 1e9 * whole)
     spec = make_spec(model="resnet18", size=32, steps=6, lr=1e-6)
     compare(spec, store, replace(fast, bf16=False), loss_tolerance=2e-3, move_tolerance=0.05)
 

@@ -13,7 +13,8 @@ from support import RUNNABLE, make_spec, random_teacher_logits
 from readout_kd.errors import UserError
 from readout_kd.methods.base import method_class
 from readout_kd.methods.erm import ERM
-from readout_kd.runtime import CaptureFailed, Runtime
+from readout_kd.runtime import Runtime
+from readout_kd.runtime.capture import CaptureFailed
 from readout_kd.train import run
 from readout_kd.train.resume import SavedState
 
@@ -165,7 +166,7 @@ def test_a_failed_compile_or_capture_falls_back_and_is_logged_once(train, monkey
         return raising
 
     whole = train("erm", "whole")
-    monkeypatch.setattr("readout_kd.runtime._CapturedStep", fail(CaptureFailed("no graph")))
+    monkeypatch.setattr("readout_kd.runtime.device.CapturedStep", fail(CaptureFailed("no graph")))
     monkeypatch.setattr(torch, "compile", fail(torch._dynamo.exc.TorchDynamoException("no cc")))
     plain = train("erm", "plain", Runtime(torch.device("cpu"), compiled=True, captured=True))
     assert plain.files == whole.files

@@ -69,6 +69,16 @@ def test_a_run_leaves_the_documented_files(finished):
     winner = finished.records()["student kd"]["selected"]
     assert weights == sorted([winner, "erm", "kd@test_resnet", "kd_f_adj@test_resnet"])
     assert len(list(finished.results.rglob("predictions.npz"))) == 5
+    assert (
+        len(
+            {
+                path.stat().st_mode
+                for path in finished.results.glob("students/**/[!.]*.[jns]*")
+                if path.is_file()
+            }
+        )
+        == 1
+    )
     with safe_open(next(finished.results.glob("students/**/model.safetensors")), "pt") as file:
         assert json.loads(file.metadata()["readout_kd"])["classes"] == ["1", "10", "2"]
 
@@ -232,6 +242,9 @@ def test_every_gpu_gets_a_job_however_few_the_cores(tmp_path):
 def test_a_forced_job_really_trains_again(project):
     target = next(project.results.glob("students/*/*/*/erm/run.json")).relative_to(project.folder)
     assert "Validation" in project.run(str(target), "--force")
+    assert project.would_train("--forcerun", "train_student") == (0, 2, 3)
+    assert project.would_train("--forcerun", "train_teacher") == (2, 2, 2)
+    assert project.would_train("--forcerun", "report")[0] == 0
 
 
 def test_a_users_weights_file(project):

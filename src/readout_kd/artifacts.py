@@ -19,7 +19,10 @@ def atomic(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".draft-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
+        draft.touch()
+        mode = draft.stat().st_mode
         yield draft
+        draft.chmod(mode)  # safetensors would leave a file that only its owner can read.
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -27,7 +30,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def remove_drafts(folder: Path) -> None:
     """What killed writers left. The caller must have the folder to itself."""
-    for draft in folder.glob(".draft-*"):
+    for draft in [*folder.glob(".draft-*"), *folder.glob(".tmp*")]:  # The latter are safetensors'.
         draft.unlink()
 
 

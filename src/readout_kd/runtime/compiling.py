@@ -1,0 +1,35 @@
+"""Compiling a network: whole if it is small, and block by block if not."""
+
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import nn
+
+# A larger network compiles block by block, since its blocks repeat.
+MAX_PARAMETERS_TO_COMPILE_WHOLE = 15_000_000
+# Timing-based choices among reduction kernels would change the rounding from run to run.
+SETTINGS: dict[str, Any] = {"dynamic": False, "options": {"deterministic": True}}
+
+
+def compile_network(network: nn.Module, also: list[nn.Module]) -> None:
+    # Blocks share one `forward`, which is compiled anew for each shape and mode.
+    torch._dynamo.config.recompile_limit = 128
+    # The default is a process for each of the machine's cores, whatever the job was given.
+    inductor: Any = import_module("torch._inductor.config")
+    inductor.compile_threads = torch.get_num_threads()
+    small = _parameter_count(network) <= MAX_PARAMETERS_TO_COMPILE_WHOLE
+    for module in [network] if small else [*also, *_blocks(network)]:
+        module.compile(**SETTINGS)
+
+
+def _parameter_count(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def _blocks(module: nn.Module) -> list[nn.Module]:
+    """The innermost sequences of like modules: residual blocks, transformer layers."""
+    children = list(module.children())
+    inner = [block for child in children for block in _blocks(child)]
+    repeats = isinstance(module, nn.Sequential | nn.ModuleList) and len(children) > 1
+    return inner or (children if repeats and len({type(c) for c in children}) == 1 else [])
