@@ -13,6 +13,7 @@ from readout_kd.experiment.config_files import refuse_repeated_keys, with_defaul
 from readout_kd.experiment.jobs import Jobs
 from readout_kd.experiment.plan import config_record, results_folder
 from readout_kd.gpus import cluster_has_gpus, visible_gpus
+from readout_kd.progress import last_error
 
 if not workflow.overwrite_configfiles:
 
@@ -160,3 +161,9 @@ onstart:
         for job in workflow.dag.needrun_jobs():
             if workflow.dag.reason(job).forced:
                 jobs.forget(job.output)
+
+
+onerror:
+    for job in workflow.scheduler.failed:
+        for path in job.log:
+            print(f"Failed: {last_error(Path(path))}", file=sys.stderr)

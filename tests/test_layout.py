@@ -248,7 +248,7 @@ def test_every_unreadable_file_is_named_in_one_error(clean, tmp_path):
     }
     for name, content in bad.items():
         (clean / name).write_bytes(content)
-    with pytest.raises(UserError, match="3 files") as refusal:
+    with pytest.raises(UserError, match=r"unreadable files .* \(3\)") as refusal:
         read(clean, tmp_path)
     assert all(name in str(refusal.value) for name in bad)
     assert {path.name for path in (tmp_path / "store0").iterdir()} <= {".lock"}

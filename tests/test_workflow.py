@@ -306,6 +306,14 @@ def test_a_bad_config_stops_before_any_job(tmp_path, changes, message):
     assert not re.search("Traceback|localrule|Exception", output), output
 
 
+def test_an_unreadable_image_stops_all_training_and_is_named_last(tmp_path):
+    project = Project(tmp_path / "project")
+    (project.images / "b/1/empty.jpg").touch()
+    output = project.run(fails=True)
+    assert "b/1/empty.jpg: the file is empty" in output.rpartition("Failed: ")[2][:300]
+    assert "rule train" not in output
+
+
 def test_a_config_with_a_bom_crlf_and_overrides(project):
     command = project.command("-n")
     path = project.folder / "x.yaml"

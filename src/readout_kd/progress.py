@@ -44,6 +44,13 @@ def job_log(path: str) -> Iterator[None]:
         sys.exit(1)
 
 
+def last_error(path: Path) -> str:
+    """The message that a failed job ended on, to repeat below Snakemake's own output."""
+    text = path.read_text(encoding="utf-8") if path.is_file() else ""
+    _, found, message = text.rpartition(" Error: ")
+    return f"{path}: {message.strip() if found else 'see this log'}"
+
+
 class Progress:
     """Whole lines at intervals: jobs share one terminal, where redrawn bars would collide."""
 

@@ -16,18 +16,19 @@ def data_findings(description: dict[str, Any]) -> Iterator[Finding]:
     gaps, merged = description["missing_classes"], description["merged_names"]
     findings = [
         Finding(
-            f"Leak: {len(leaks)} images appear in more than one domain, so a held-out domain "
-            "contains training images",
+            f"Leak: images in more than one domain ({len(leaks)}), so test images are trained on",
             [" = ".join(group) for group in leaks],
             serious=True,
         ),
-        Finding(f"{len(repeats)} images repeat within a domain", [" = ".join(g) for g in repeats]),
+        Finding(
+            f"Images repeated within a domain ({len(repeats)})", [" = ".join(g) for g in repeats]
+        ),
         Finding(
             "Some domains lack some classes", [f"{d}: {', '.join(c)}" for d, c in gaps.items()]
         ),
         Finding("Folders with no images", description["empty_folders"]),
         Finding("Spellings read as one name", [f"{n}: {', '.join(s)}" for n, s in merged.items()]),
         Finding("Truncated JPEGs, read as far as they go", description["repaired"]),
-        Finding(f"{description['ignored_count']} files ignored", description["ignored"]),
+        Finding(f"Files ignored ({description['ignored_count']})", description["ignored"]),
     ]
     return (finding for finding in findings if finding.details)

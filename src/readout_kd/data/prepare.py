@@ -55,7 +55,7 @@ def _write_store(source: Source, image_size: int, folder: Path, workers: int, st
         outcomes = [by_row[row] for row in range(len(samples))]
         problems = [f"  {samples[o.row].name}: {o.problem}" for o in outcomes if o.problem]
         if problems:
-            heading = f"{len(problems)} files in {source.path} can't be read. Fix or remove them:"
+            heading = f"Fix or remove the unreadable files in {source.path} ({len(problems)}):"
             raise UserError("\n".join([heading, *problems]))
     with atomic(folder / store.INDEX) as draft:
         np.savez(
