@@ -18,8 +18,8 @@ from readout_kd.train.run import train_run
 
 ALGORITHMS = ("mldg", "mmd", "erm")
 SEEDS = range(3)
-SIZE = 96
-TRAIN = {"steps": 300, "batch_per_domain": 12, "eval_every": 100}
+SIZE, STEPS = (96, 300) if torch.cuda.is_available() else (64, 100)
+TRAIN = {"steps": STEPS, "batch_per_domain": 12, "eval_every": 100}
 
 
 def run(inputs: Inputs) -> None:

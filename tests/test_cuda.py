@@ -88,7 +88,7 @@ def test_the_default_path_stays_close_to_fp32(store, fast, name, model, freeze_b
 
 
 @pytest.mark.parametrize("whole", [True, False])
-def test_a_compiled_resnet_stem_matches_the_eager_one(store, fast, whole, monkeypatch):
+def test_resnet18_compiled_whole_or_by_block_matches_the_eager_one(store, fast, whole, monkeypatch):
     monkeypatch.setattr("readout_kd.runtime.compiling.MAX_PARAMETERS_TO_COMPILE_WHOLE", 1e9 * whole)
     spec = make_spec(model="resnet18", size=32, steps=6, lr=1e-6)
     compare(spec, store, replace(fast, bf16=False), loss_tolerance=2e-3, move_tolerance=0.05)

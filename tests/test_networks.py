@@ -10,7 +10,6 @@ from torch import nn
 from readout_kd.errors import UserError
 from readout_kd.networks.backbone import Network, create_model
 from readout_kd.networks.folding import FoldedConv, fold_batch_norm
-from readout_kd.networks.stem import speed_up_stem
 
 
 @pytest.mark.parametrize("name", ["resnet18", "test_resnet", "test_efficientnet", "test_byobnet"])
@@ -86,21 +85,3 @@ def test_weights_of_another_model_are_refused(tmp_path):
     save_file(timm.create_model("test_vit").state_dict(), tmp_path / "w.safetensors")
     with pytest.raises(UserError, match="doesn't hold weights for test_resnet"):
         create_model("test_resnet", 5, 32, tmp_path / "w.safetensors")
-
-
-@pytest.mark.parametrize("compiling", [True, False])
-def test_the_rearranged_stem_keeps_outputs_and_gradients(compiling, monkeypatch):
-    torch.manual_seed(0)
-    plain = randomise_norms(timm.create_model("resnet18", num_classes=5)).double().eval()
-    fast, images = copy.deepcopy(plain), torch.randn(3, 3, 36, 44, dtype=torch.float64)
-    images[0, :, :20] = 1  # Flat areas tie in the pooling.
-    fold_batch_norm(fast, images[:1])
-    assert not speed_up_stem(fast, 30)
-    assert len(speed_up_stem(fast, 36)) == 2
-    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: compiling)
-    outputs = [model(images) for model in (plain, fast)]
-    torch.testing.assert_close(*outputs, atol=1e-10, rtol=1e-9)
-    for output in outputs:
-        output.square().sum().backward()
-    gradients = [{n: p.grad for n, p in model.named_parameters()} for model in (plain, fast)]
-    torch.testing.assert_close(*gradients, atol=1e-9, rtol=1e-8)

@@ -13,7 +13,7 @@ DECODING = ("data.decode", "data.layout", "data.prepare")
 # What any run's numbers depend on. The runtime isn't here, for the same reason that hardware isn't.
 TRAINING = (
     *("data.decode", "data.splits", "data.store", "data.views", "data.augment", "data.stream"),
-    *("data.feed", "networks.backbone", "networks.folding", "networks.stem", "methods.base"),
+    *("data.feed", "networks.backbone", "networks.folding", "methods.base"),
     *("train.loop", "train.evaluate", "train.run", "train.teacher_outputs"),
 )
 # Imports from these are followed, so that a method's digest covers what it builds on.

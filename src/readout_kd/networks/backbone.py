@@ -12,7 +12,6 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from readout_kd.errors import UserError
 from readout_kd.networks.folding import fold_batch_norm
-from readout_kd.networks.stem import speed_up_stem
 from readout_kd.runtime import Runtime, autocast
 from readout_kd.settings import RunSpec
 
@@ -141,6 +140,5 @@ def build_network(spec: RunSpec, model: Any, runtime: Runtime) -> Network:
     if runtime.recompute:
         with suppress(AssertionError):  # A few of timm's models have no checkpointing.
             model.set_grad_checkpointing()
-    stem = speed_up_stem(model, spec.image_size) if runtime.compiled else []
-    runtime.compile_network(network, also=stem)
+    runtime.compile_network(network)
     return network.train()

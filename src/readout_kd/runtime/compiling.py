@@ -12,14 +12,15 @@ MAX_PARAMETERS_TO_COMPILE_WHOLE = 15_000_000
 SETTINGS: dict[str, Any] = {"dynamic": False, "options": {"deterministic": True}}
 
 
-def compile_network(network: nn.Module, also: list[nn.Module]) -> None:
+def compile_network(network: nn.Module) -> None:
     # Blocks share one `forward`, which is compiled anew for each shape and mode.
     torch._dynamo.config.recompile_limit = 128
     # The default is a process for each of the machine's cores, whatever the job was given.
     inductor: Any = import_module("torch._inductor.config")
     inductor.compile_threads = torch.get_num_threads()
     small = _parameter_count(network) <= MAX_PARAMETERS_TO_COMPILE_WHOLE
-    for module in [network] if small else [*also, *_blocks(network)]:
+    blocks = [] if small else _blocks(network)
+    for module in blocks or [network]:
         module.compile(**SETTINGS)
 
 

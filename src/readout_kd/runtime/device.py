@@ -114,10 +114,9 @@ class Runtime:
     def compile(self, function: Function) -> Function:
         return torch.compile(function, **SETTINGS) if self.compiled else function  # type: ignore[return-value]
 
-    def compile_network(self, network: nn.Module, also: list[nn.Module]) -> None:
-        """`also` lists parts that are outside any block and worth compiling."""
+    def compile_network(self, network: nn.Module) -> None:
         if self.compiled:
-            compile_network(network, also)
+            compile_network(network)
 
     @contextmanager
     def eager(self) -> Iterator[None]:
