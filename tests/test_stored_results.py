@@ -1,0 +1,46 @@
+"""The committed results of a real run. They are in format 1, which every later release must read."""
+
+import csv
+import shutil
+from statistics import fmean
+
+import pytest
+import yaml
+from project import CHECKOUT
+
+from readout_kd.analysis import report
+from readout_kd.analysis.forecasts import forecaster_auc
+from readout_kd.analysis.results import Results
+from readout_kd.experiment.config import read_experiment
+
+CONFIG = yaml.safe_load((CHECKOUT / "config/pacs-quick.yaml").read_text())
+STORED = CHECKOUT / "results/pacs-quick"
+
+
+@pytest.fixture
+def results(tmp_path, monkeypatch):
+    derived = shutil.ignore_patterns("*.safetensors", "summary", "tables", "figures")
+    shutil.copytree(STORED, tmp_path / "results/pacs-quick", ignore=derived)
+    monkeypatch.chdir(tmp_path)
+    return Results(read_experiment(CONFIG))
+
+
+def test_they_open_whole_and_give_the_committed_tables(results, monkeypatch):
+    assert not results.problems()
+    monkeypatch.setattr(report, "FIGURES", ())
+    report.write_report(CONFIG)
+    for name in ("summary/runs.csv", "tables/table07.csv", "tables/claims.csv"):
+        assert (results.plan.root / name).read_text() == (STORED / name).read_text()
+
+
+def test_recorded_accuracies_follow_from_the_stored_predictions(results):
+    with (STORED / "summary/runs.csv").open() as file:
+        listed = [float(row["test_acc"]) for row in csv.DictReader(file)]
+    saved = [results.predictions(run) for run in results.records.values()]
+    found = [100 * (one["test_prediction"] == one["test_label"]).mean() for one in saved]
+    assert found == pytest.approx(listed, abs=1e-4)
+
+
+def test_the_forecaster_learned_on_real_images(results):
+    runs = results.paired_runs(["kd_f_adj"])["kd_f_adj"]
+    assert fmean(forecaster_auc(results, run) for run in runs) > 0.6
