@@ -1,4 +1,4 @@
-"""The committed results of a real run. They are in format 1, which every later release must read."""
+"""The committed results of a real run. Every later release must read their format, 1."""
 
 import csv
 import shutil
