@@ -1,5 +1,6 @@
 """A training step as one CUDA graph."""
 
+import gc
 from collections.abc import Callable
 
 import torch
@@ -36,6 +37,7 @@ class CapturedStep:
             return outputs
         if self.calls == WARM_UP_STEPS + 1:
             self.inputs = {name: tensor.clone() for name, tensor in inputs.items()}
+            gc.collect()  # Freeing an old graph in the middle of a capture would spoil it.
             try:
                 # The outer block restores the stream, which a failed capture wouldn't.
                 with (
