@@ -157,6 +157,8 @@ def test_a_config_change_redoes_what_it_affects(project, changes, expected):
         ("networks/forecaster.py", "\nEDITED = 1\n", (0, 1, 1)),
         ("methods/distillation.py", "\nEDITED = 1\n", (0, 2, 2)),
         ("data/augment.py", "\nEDITED = 1\n", EVERYTHING),
+        ("runtime/device.py", "\nEDITED = 1\n", EVERYTHING),
+        ("analysis/claims.py", "\nEDITED = 1\n", NOTHING),
     ],
 )
 def test_a_code_change_redoes_what_it_affects(project, tmp_path, file, edit, expected):

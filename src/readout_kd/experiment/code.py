@@ -10,11 +10,16 @@ from readout_kd.catalog import METHODS
 PACKAGE = Path(__file__).parent.parent
 
 DECODING = ("data.decode", "data.layout", "data.prepare")
-# What any run's numbers depend on. The runtime isn't here, for the same reason that hardware isn't.
+# What any run's numbers depend on: these modules, and all that are in these packages.
 TRAINING = (
     *("data.decode", "data.splits", "data.store", "data.views", "data.augment", "data.stream"),
-    *("data.feed", "networks.backbone", "networks.folding", "methods.base"),
-    *("train.loop", "train.evaluate", "train.run", "train.teacher_outputs"),
+    *("data.feed", "data.teacher_logits", "methods.base"),
+    *("networks.backbone", "networks.folding", "networks.weights"),
+    *(
+        f"{p.parent.name}.{p.stem}"
+        for name in ("train", "runtime")
+        for p in PACKAGE.glob(f"{name}/[a-z]*.py")
+    ),
 )
 # Imports from these are followed, so that a method's digest covers what it builds on.
 FOLLOWED = ("readout_kd.methods.", "readout_kd.networks.")
@@ -27,7 +32,8 @@ def modules_digest(modules: tuple[str, ...]) -> str:
 @cache
 def method_digest(method: str) -> str:
     own = METHODS[method].code.partition(":")[0]
-    return modules_digest((*TRAINING, *(_with_imports(f"methods.{own}") if own else ())))
+    modules = (*TRAINING, *(_with_imports(f"methods.{own}") if own else ()))
+    return digest([modules_digest(modules), METHODS[method].code, METHODS[method].part])
 
 
 def _with_imports(module: str) -> set[str]:
