@@ -24,8 +24,7 @@ VLCS_NOTE = (
 def comparison_tables(results: Results) -> Iterator[Table]:
     """Only for the paper's own datasets, so the demo has none."""
     datasets = [name for name in results.datasets.names if name in paper.DATASETS]
-    teachers: list[str | None] = [*results.teachers] or [None]
-    for teacher in teachers if datasets else []:
+    for teacher in results.teachers_or_none if datasets else []:
         tables = [_students(results, dataset, teacher) for dataset in datasets]
         tables += [_teachers(results, datasets, teacher)] if teacher else []
         yield from (table for table in tables if table.rows)

@@ -65,11 +65,10 @@ def _scope(results: Results) -> str:
     """How far this experiment's verdicts speak for the paper."""
     if disclaimer := not_a_reproduction(results):
         return f"{disclaimer[0]} The verdicts below are about this experiment only."
-    teachers: list[str | None] = [*results.teachers] or [None]
     departures = {
         departure: None
         for dataset in results.datasets.names
-        for teacher in teachers
+        for teacher in results.teachers_or_none
         if dataset in paper.DATASETS
         for departure in paper.departures(results, dataset, teacher)
     }

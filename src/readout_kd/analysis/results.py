@@ -68,6 +68,8 @@ class Results:
         self.survey = Survey(self.plan, self._other_images)
         self.records = self.survey.records
         self.teachers = [teacher.label for teacher in experiment.teachers]
+        # For output that is per teacher, and still wanted when there is none.
+        self.teachers_or_none: list[str | None] = [*self.teachers] or [None]
         self._trials: dict[tuple[Series, Fold], list[RunSpec]] = defaultdict(list)
         for spec in self.plan.runs:
             self._trials[Series(spec.role, spec.label, spec.teacher), spec.fold].append(spec)

@@ -12,7 +12,8 @@ class Finding(NamedTuple):
 
 def data_findings(description: dict[str, Any]) -> Iterator[Finding]:
     leaks = description["leaks"]
-    repeats = [group for group in description["duplicated"] if group not in leaks]
+    leaking = {group[0] for group in leaks}
+    repeats = [group for group in description["duplicated"] if group[0] not in leaking]
     gaps, merged = description["missing_classes"], description["merged_names"]
     findings = [
         Finding(

@@ -116,7 +116,8 @@ class Jobs:
             job = self._run_job(spec, current, priority[spec.fold])
             jobs[plan.folder(spec) / RECORD] = job
             for path in job.inputs.get("teacher_outputs", []):
-                jobs[path] = self._outputs_job(spec, job, winners.get(contest_of(spec)))
+                if path not in jobs:  # Students with one stream share the file.
+                    jobs[path] = self._outputs_job(spec, job, winners.get(contest_of(spec)))
         return jobs
 
     def _run_job(self, spec: RunSpec, current: bool, priority: int) -> Job:

@@ -15,10 +15,9 @@ from readout_kd.catalog import ForecastOptions, has_forecaster
 
 def learning_curves(results: Results) -> Iterator[Plot]:
     methods = list(dict.fromkeys(entry.method for entry in results.experiment.methods))
-    teachers: list[str | None] = [*results.teachers] or [None]
     curves: dict[str, list[tuple[int, str, pd.Series]]] = {}
     for dataset, teacher, (index, method) in product(
-        results.datasets.names, teachers, enumerate(methods)
+        results.datasets.names, results.teachers_or_none, enumerate(methods)
     ):
         series = results.student(method, teacher)
         if series and (runs := results.whole_seeds(series, dataset)):
