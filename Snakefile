@@ -1,6 +1,7 @@
 # Early layer readouts for robust knowledge distillation.
 #
 # download → prepare → train_teacher → select_teacher → teacher_outputs → train_student → report
+#                                                                        train_student → export
 
 
 include: "rules/common.smk"
@@ -8,6 +9,7 @@ include: "rules/data.smk"
 include: "rules/teachers.smk"
 include: "rules/students.smk"
 include: "rules/report.smk"
+include: "rules/export.smk"
 
 
 rule all:
@@ -16,6 +18,7 @@ rule all:
         f"{RESULTS}/report.html",
         f"{RESULTS}/summary/status.txt",
         contact_sheets,
+        model_cards if experiment.final else [],
 
 
 rule data:
@@ -23,3 +26,9 @@ rule data:
     input:
         f"{RESULTS}/tables/table02.csv",
         contact_sheets,
+
+
+rule export:
+    """The final models ready to ship, or every student if the config asks for none."""
+    input:
+        model_cards,

@@ -1,6 +1,5 @@
 """What the benchmarks share: their inputs, fresh processes, and a Markdown table."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -15,11 +14,12 @@ from readout_kd.catalog import METHODS
 from readout_kd.data.prepare import prepare
 from readout_kd.data.source import Source
 from readout_kd.data.store import Store
+from readout_kd.provenance import usable_cores
 from readout_kd.settings import RANDOM, Fold, RunSpec, Training
 
 Result = TypeVar("Result")
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = usable_cores()
 STUDENT = "resnet18"
 
 

@@ -20,7 +20,7 @@ from readout_kd.data.feed import Feed
 from readout_kd.runtime import Runtime
 from readout_kd.train.loop import run_steps
 from readout_kd.train.run import build_method
-from readout_kd.train.teacher_outputs import stream_logits
+from readout_kd.train.teacher_outputs import stream_outputs
 
 VIT = "vit_large_patch16_224"
 MODELS = (STUDENT, "resnet152", VIT)
@@ -159,9 +159,9 @@ def time_ours(inputs: Inputs, cases: list[Case]) -> dict[Case, Timing]:
         method, feed = build_method(spec, store, None, runtime), Feed(store, runtime)
         images = (len(store.domains) - 1) * spec.train.batch_per_domain
         teacher = np.zeros((spec.train.steps, images, len(store.classes)), np.float32)
-        steps: Iterator[Any] = run_steps(method, feed, spec.stream, teacher)
+        steps: Iterator[Any] = run_steps(method, feed, spec.stream, {"logits": teacher})
         if case.method == FORWARD:
-            steps = stream_logits(method.network, feed, spec.stream)
+            steps = stream_outputs(method.network, feed, spec.stream)
         cycles = case.method == "kd_f_adj"
         found = _time(steps, CYCLE if cycles and ON_GPU else WARM_UP, CYCLE if cycles else 2)
         stored = 0 if feed.resident is None else feed.resident.nbytes / 2**30

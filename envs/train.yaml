@@ -10,6 +10,9 @@ dependencies:
   - pip
   # Conda would install a CPU build on a login node, which has no GPU.
   - pip:
+      - onnx-ir>=0.1.12
+      - onnxruntime>=1.20
+      - onnxscript>=0.5
       - safetensors>=0.4
       - timm>=1.0.20,<2
       - torch>=2.11,<3

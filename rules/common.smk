@@ -55,6 +55,7 @@ wildcard_constraints:
     teacher=r"[\w.-]+",
     run=r"[\w.@-]+",
     stream=r"[\w-]+",
+    student=r"[\w.@/-]+",
 
 
 def runs_here():
@@ -126,11 +127,12 @@ class Planned:
         return costs.minutes(*self._size(wildcards), threads, attempt)
 
     def memory(self, wildcards, attempt):
-        return costs.memory_mb(*self._size(wildcards), attempt)
+        return costs.memory_mb(*self._size(wildcards), attempt, self.job(wildcards).holds_features)
 
     def _size(self, wildcards):
         spec = self.job(wildcards).sized_like
-        return spec, len(jobs.datasets[spec.fold.dataset].domains) - 1, gpus_per_job() > 0
+        sources = set(jobs.datasets[spec.fold.dataset].domains) - {spec.fold.held_out}
+        return spec, len(sources), gpus_per_job() > 0
 
 
 @plainly
@@ -154,6 +156,25 @@ def config_json(wildcards):
 
 def contact_sheets(wildcards):
     return [path.with_suffix(".png") for path in jobs.descriptions()]
+
+
+def export_folder(wildcards):
+    return Path(RESULTS, "export", wildcards.student)
+
+
+@plainly
+def exported_runs(wildcards):
+    return jobs.exported_runs(export_folder(wildcards))
+
+
+@plainly
+def runs_behind_card(wildcards):
+    return jobs.runs_behind_card(export_folder(wildcards))
+
+
+@plainly
+def model_cards(wildcards):
+    return [folder / "README.md" for folder in jobs.exports()]
 
 
 onstart:

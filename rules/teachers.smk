@@ -48,7 +48,7 @@ rule teacher_outputs:
     input:
         unpack(OUTPUTS.inputs),
     output:
-        logits=temp(OUTPUTS.output),
+        outputs=temp(OUTPUTS.output),
     log:
         f"{LOGS}/teacher_outputs/{FOLD}/{{teacher}}/{{stream}}.log",
     priority: OUTPUTS.priority

@@ -10,12 +10,19 @@ from readout_kd.catalog import BEST_DG, METHODS
 from readout_kd.data.prepare import prepare
 from readout_kd.data.source import Source
 from readout_kd.data.store import Store
-from readout_kd.settings import Fold, RunSpec, Training
+from readout_kd.settings import Augmentation, Fold, RunSpec, Training
 
 DOMAINS = ("a", "b", "c", "d")
 CLASSES = ("bars", "dots", "rows")
 RUNNABLE = [name for name in METHODS if name != BEST_DG]
 FOLD = Fold("shapes", "d", 0)
+# Every ingredient that the paper's protocol leaves off.
+INGREDIENTS = {
+    "head_lr": 3e-3,
+    "schedule": "cosine",
+    "average": 0.5,
+    "augment": Augmentation(rotate=20, effects=0.5, mix=0.5),
+}
 
 
 def pattern(label, domain, rng, size=(20, 24)):
@@ -42,18 +49,26 @@ def make_store(source, folder, size=16, name="shapes"):
     return Store(folder)
 
 
-def make_spec(method="erm", options=None, model="test_resnet", size=16, role="student", **train):
+def make_spec(
+    method="erm", options=None, model="test_resnet", size=16, role="student", recipe=False, **train
+):
     entry = METHODS[method]
     if options is None and "student_steps" in entry.options.__dataclass_fields__:
         options = {"student_steps": 2, "forecaster_steps": 2}
+    if recipe:
+        train = INGREDIENTS | train
+        options = (options or {}) | ({"feature_weight": 3} if entry.distils else {})
     training = replace(Training(steps=6, batch_per_domain=4, lr=1e-3, eval_every=3), **train)
     chosen = entry.options(**options or {})
     return RunSpec(FOLD, role, method, method, chosen, model, "random", size, training)
 
 
-def random_teacher_logits(spec, store):
-    shape = (spec.train.steps, 3 * spec.train.batch_per_domain, len(store.classes))
-    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
+def random_teacher(spec, store):
+    rng, batches = np.random.default_rng(0), (spec.train.steps, 3 * spec.train.batch_per_domain)
+    return {
+        "logits": rng.normal(size=(*batches, len(store.classes))).astype(np.float32),
+        "features": rng.normal(size=(*batches, 10)).astype(np.float16),
+    }
 
 
 def randomise_norms(model):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from readout_kd.artifacts import file_digest, write_json
-from readout_kd.catalog import has_forecaster
+from readout_kd.entries import has_forecaster
 from readout_kd.experiment.config import read_experiment
 from readout_kd.experiment.plan import Plan, contest_of, description_path
 from readout_kd.records import RunRecord, best_by_validation

@@ -8,19 +8,20 @@ from support import (
     RUNNABLE,
     make_spec,
     make_store,
-    random_teacher_logits,
+    random_teacher,
     randomise_norms,
     write_dataset,
 )
 
 from readout_kd.data.feed import Feed
+from readout_kd.data.teacher_outputs import TeacherOutputs
 from readout_kd.methods.erm import ERM
 from readout_kd.records import RunRecord
 from readout_kd.runtime.device import MIN_STEPS_TO_COMPILE, Runtime
 from readout_kd.train.loop import run_steps
 from readout_kd.train.resume import SavedState
 from readout_kd.train.run import build_method, train_run
-from readout_kd.train.teacher_outputs import load_teacher_outputs, store_teacher_outputs
+from readout_kd.train.teacher_outputs import store_teacher_outputs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -42,11 +43,11 @@ def fast():
 
 def train(spec, store, runtime, resident=True):
     """What every update reported, and how far each part of the method moved."""
-    method = build_method(spec, store, None, runtime)
+    feed, teacher = Feed(store, runtime, resident), random_teacher(spec, store)
+    method = build_method(spec, store, None, runtime, teacher)
     randomise_norms(method)
     start = {name: value.clone() for name, value in method.state_dict().items()}
-    feed, logits = Feed(store, runtime, resident), random_teacher_logits(spec, store)
-    reports = [report for step in run_steps(method, feed, spec.stream, logits) for report in step]
+    reports = [report for step in run_steps(method, feed, spec.stream, teacher) for report in step]
     moves = {}
     for name, value in method.state_dict().items():
         moves.setdefault(name.split(".")[0], []).append((value - start[name]).float().ravel())
@@ -61,18 +62,18 @@ def compare(spec, store, runtime, loss_tolerance, move_tolerance):
         assert (moves[part] - expected).norm() < move_tolerance * expected.norm(), part
 
 
-@pytest.mark.parametrize("freeze_bn", [True, False])
+@pytest.mark.parametrize("settings", [{}, {"freeze_bn": False, "recipe": True}])
 @pytest.mark.parametrize("name", RUNNABLE)
-def test_capture_changes_no_bit(store, fast, name, freeze_bn):
-    spec = make_spec(name, size=32, steps=STEPS, freeze_bn=freeze_bn)
+def test_capture_changes_no_bit(store, fast, name, settings):
+    spec = make_spec(name, size=32, steps=STEPS, **settings)
     captured = replace(fast, compiled=False)
     eager = train(spec, store, replace(captured, captured=False))
     torch.testing.assert_close(train(spec, store, captured), eager, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", RUNNABLE)
-def test_the_compiled_captured_step_matches_the_eager_one(store, fast, name):
-    spec = make_spec(name, size=32, steps=STEPS, lr=5e-5)
+@pytest.mark.parametrize(("name", "recipe"), [*((name, False) for name in RUNNABLE), ("kd", True)])
+def test_the_compiled_captured_step_matches_the_eager_one(store, fast, name, recipe):
+    spec = make_spec(name, size=32, steps=STEPS, lr=5e-5, recipe=recipe)
     compare(spec, store, replace(fast, bf16=False), loss_tolerance=1e-3, move_tolerance=0.02)
 
 
@@ -106,7 +107,9 @@ def test_captured_teacher_outputs_match_eager_ones(store, fast, tmp_path):
     record, logits = RunRecord.read(tmp_path / "run.json"), []
     for runtime in (replace(fast, bf16=False), Runtime(torch.device("cpu"))):
         store_teacher_outputs(tmp_path, spec.stream, store, tmp_path / "outputs", runtime)
-        logits.append(load_teacher_outputs(record, spec.stream, store, tmp_path / "outputs"))
+        logits.append(
+            TeacherOutputs(tmp_path / "outputs", record, spec.stream, store.content).read()
+        )
     torch.testing.assert_close(*logits, rtol=1e-3, atol=1e-4)
 
 
@@ -116,10 +119,8 @@ class Interrupted(BaseException):
 
 @pytest.mark.parametrize("name", ["kd_f_adj", "cdann"])
 def test_a_captured_run_resumes_to_the_same_weights(store, tmp_path, monkeypatch, name):
-    spec = make_spec(name, size=32, steps=30, dropout=0.1)
-    monkeypatch.setattr(
-        "readout_kd.train.run.load_teacher_outputs", lambda *_: random_teacher_logits(spec, store)
-    )
+    spec = make_spec(name, size=32, steps=30, dropout=0.1, recipe=True)
+    monkeypatch.setattr(TeacherOutputs, "read", lambda _: random_teacher(spec, store))
     teacher = train_run(make_spec(role="teacher", size=32), store, tmp_path / "teacher")
     arguments = {"teacher": teacher, "teacher_outputs": tmp_path}
     whole = train_run(spec, store, tmp_path / "whole", **arguments)

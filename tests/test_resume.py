@@ -5,10 +5,11 @@ import multiprocessing
 import os
 import random
 import signal
+from functools import partial
 
 import pytest
 import torch
-from support import RUNNABLE, make_spec, random_teacher_logits
+from support import RUNNABLE, make_spec, random_teacher
 
 from readout_kd.errors import UserError
 from readout_kd.methods.base import method_class
@@ -30,8 +31,7 @@ def train(store, tmp_path, monkeypatch):
 
     def train(name, folder, runtime=CPU, **settings):
         spec = make_spec(name, **{"steps": STEPS, "freeze_bn": False, "dropout": 0.1} | settings)
-        logits = random_teacher_logits(spec, store)
-        monkeypatch.setattr(run, "load_teacher_outputs", lambda *_: logits)
+        monkeypatch.setattr(run.TeacherOutputs, "read", lambda _: random_teacher(spec, store))
         return run.train_run(
             spec,
             store,
@@ -71,9 +71,12 @@ def killed_in(owner, function, call, job):
     assert process.exitcode == -signal.SIGKILL
 
 
-@pytest.mark.parametrize("name", RUNNABLE)
-def test_a_killed_run_resumes_to_identical_files(train, tmp_path, name, caplog):
+@pytest.mark.parametrize(
+    ("name", "recipe"), [*((name, False) for name in RUNNABLE), ("kd_f_adj", True), ("dann", True)]
+)
+def test_a_killed_run_resumes_to_identical_files(train, tmp_path, name, recipe, caplog):
     caplog.set_level("INFO")
+    train = partial(train, recipe=recipe)
     whole, rng = train(name, "whole"), random.Random(name)
     # After an update, which for two-phase methods is at or between a change of phase; in the
     # middle of a save; and while the results are being written.

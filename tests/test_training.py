@@ -17,22 +17,23 @@ from support import (
     RUNNABLE,
     make_spec,
     make_store,
-    random_teacher_logits,
+    random_teacher,
     randomise_norms,
     write_dataset,
 )
 
 from readout_kd.catalog import ALGORITHMS, METHODS
-from readout_kd.data.augment import apply_views
+from readout_kd.data.augment import training_images
 from readout_kd.data.feed import Feed
 from readout_kd.data.stream import Stream
+from readout_kd.data.teacher_outputs import TeacherOutputs
 from readout_kd.errors import UserError
 from readout_kd.experiment.selection import describe_selection
 from readout_kd.records import RunRecord, best_by_validation
 from readout_kd.runtime import Runtime
 from readout_kd.train.loop import run_steps
 from readout_kd.train.run import build_method, train_run
-from readout_kd.train.teacher_outputs import load_teacher_outputs, store_teacher_outputs
+from readout_kd.train.teacher_outputs import store_teacher_outputs
 
 CPU = Runtime(torch.device("cpu"))
 
@@ -50,15 +51,17 @@ def train_fold(store, root, **train):
         spec = make_spec(name, **train)
         outputs = root / f"{spec.stream.part}.safetensors" if METHODS[name].distils else None
         if outputs and not outputs.exists():
-            store_teacher_outputs(root / "t" / teacher.settings.name, spec.stream, store, outputs)
+            store_teacher_outputs(
+                root / "t" / teacher.settings.name, spec.stream, store, outputs, features=True
+            )
         records[name] = train_run(
             spec, store, root / name, teacher=teacher, teacher_outputs=outputs
         )
     return records
 
 
-@pytest.mark.parametrize("freeze_bn", [True, False])
-def test_the_held_out_domain_changes_no_weight_and_no_selection(tmp_path, freeze_bn, monkeypatch):
+@pytest.mark.parametrize("train", [{}, {"freeze_bn": False, "recipe": True}])
+def test_the_held_out_domain_changes_no_weight_and_no_selection(tmp_path, train, monkeypatch):
     # Holding out the first domain also moves every source image to another row of the store.
     monkeypatch.setattr("support.FOLD", replace(FOLD, held_out="a"))
     original = write_dataset(tmp_path / "original")
@@ -66,9 +69,7 @@ def test_the_held_out_domain_changes_no_weight_and_no_selection(tmp_path, freeze
     shutil.rmtree(swapped / "a")
     write_dataset(swapped, ["a"], ["rows", "bars"], per_class=5, seed=1)
     first, second = (
-        train_fold(
-            make_store(data, tmp_path / f"store{i}"), tmp_path / f"runs{i}", freeze_bn=freeze_bn
-        )
+        train_fold(make_store(data, tmp_path / f"store{i}"), tmp_path / f"runs{i}", **train)
         for i, data in enumerate([original, swapped])
     )
     for name, record in first.items():
@@ -101,24 +102,30 @@ def teacher(store, tmp_path_factory):
     return folder
 
 
-def plain_timm(path):
+def plain_timm(path, headless=False):
     with safe_open(path, "pt") as file:
         about = json.loads(file.metadata()["readout_kd"])
     model = timm.create_model(about["model"], **about["arguments"]).eval()
     model.load_state_dict(load_file(path), strict=True)
+    if headless:
+        model.reset_classifier(0)
     mean, std = (torch.tensor(about[key]).view(3, 1, 1) for key in ("mean", "std"))
     return lambda images: model((images - mean) / std).detach(), about
 
 
-def test_stored_teacher_outputs_equal_live_ones(store, teacher, tmp_path):
-    stream, path = make_spec("kd_f_adj").stream, tmp_path / "outputs.safetensors"
-    store_teacher_outputs(teacher, stream, store, path, CPU)
-    record = RunRecord.read(teacher / "run.json")
-    stored = load_teacher_outputs(record, stream, store, path)
+@pytest.mark.parametrize("recipe", [False, True])
+def test_stored_teacher_outputs_equal_live_ones(store, teacher, tmp_path, recipe, monkeypatch):
+    monkeypatch.setattr("readout_kd.train.teacher_outputs.BATCHES_PER_READ", 4)
+    spec, path = make_spec("kd_f_adj", recipe=recipe), tmp_path / "outputs.safetensors"
+    stream, record = spec.stream, RunRecord.read(teacher / "run.json")
+    store_teacher_outputs(teacher, stream, store, path, CPU, features=recipe)
+    assert TeacherOutputs(path, record, stream, store.content, features=True).is_stored() == recipe
+    stored = TeacherOutputs(path, record, stream, store.content, recipe).read()
     live, _ = plain_timm(teacher / "model.safetensors")
+    headless, _ = plain_timm(teacher / "model.safetensors", headless=True)
 
     # What the student's update is handed, against the teacher run on those very images.
-    method = build_method(make_spec("kd_f_adj"), store, None, CPU)
+    method = build_method(spec, store, None, CPU, stored)
     seen = []
     method.update = lambda phase, batch: seen.append(batch) if phase == "network" else None
     list(run_steps(method, Feed(store, CPU), stream, stored))
@@ -127,12 +134,13 @@ def test_stored_teacher_outputs_equal_live_ones(store, teacher, tmp_path):
         torch.testing.assert_close(
             batch.extras["teacher_logits"], live(batch.images), atol=1e-5, rtol=0
         )
+        if recipe:
+            directions = torch.nn.functional.normalize(headless(batch.images))
+            torch.testing.assert_close(batch.extras["teacher_features"], directions.half())
         drawn = Stream(store, stream)[position]
-        pixels, views = (
-            torch.from_numpy(store.images[drawn["rows"]]),
-            torch.from_numpy(drawn["views"]),
-        )
-        assert torch.equal(batch.images, apply_views(pixels, views))
+        drawn["pixels"] = store.images[drawn["rows"]]
+        expected = training_images({name: torch.from_numpy(a) for name, a in drawn.items()})
+        assert torch.equal(batch.images, expected)
 
     other_teacher = replace(record, files={"model.safetensors": "other"})
     for arguments in [
@@ -142,7 +150,7 @@ def test_stored_teacher_outputs_equal_live_ones(store, teacher, tmp_path):
         (record, replace(stream, augment=replace(stream.augment, flip=False))),
     ]:
         with pytest.raises(UserError, match="another teacher, dataset or stream"):
-            load_teacher_outputs(*arguments, store, path)
+            TeacherOutputs(path, *arguments, store.content).read()
 
 
 @pytest.mark.parametrize("model", ["test_resnet", "test_vit"])
@@ -189,13 +197,16 @@ def test_every_algorithm_trains_a_transformer(store, name):
     assert not any(map(torch.equal, before, method.network.parameters()))
 
 
-@pytest.mark.parametrize("freeze_bn", [True, False])
+@pytest.mark.parametrize(
+    "train", [{}, {"freeze_bn": False, "recipe": True, "schedule": "constant"}]
+)
 @pytest.mark.parametrize("name", RUNNABLE)
-def test_no_phase_syncs_with_the_host(store, name, freeze_bn):
+def test_no_phase_syncs_with_the_host(store, name, train):
     """Meta tensors have no values, so anything that reads one fails."""
-    meta, spec = Runtime(torch.device("meta")), make_spec(name, steps=2, freeze_bn=freeze_bn)
-    method = build_method(spec, store, None, meta)
-    steps = run_steps(method, Feed(store, meta), spec.stream, random_teacher_logits(spec, store))
+    meta, spec = Runtime(torch.device("meta")), make_spec(name, steps=2, **train)
+    teacher = random_teacher(spec, store)
+    method = build_method(spec, store, None, meta, teacher)
+    steps = run_steps(method, Feed(store, meta), spec.stream, teacher)
     reports = [report for step in steps for report in step]
     assert len({frozenset(report) for report in reports}) == (
         2 if "dann" in name or "_f" in name or "shuffled" in name else 1
@@ -207,7 +218,7 @@ def test_streamed_and_resident_images_train_alike(store):
     spec, states = make_spec("kd_f_adj"), []
     for resident in (True, False):
         method = build_method(spec, store, None, CPU)
-        logits = random_teacher_logits(spec, store)
+        logits = random_teacher(spec, store)
         list(run_steps(method, Feed(store, CPU, resident), spec.stream, logits))
         states.append(method.state_dict())
     torch.testing.assert_close(*states, atol=0, rtol=0)

@@ -55,14 +55,16 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def read_versioned(path: Path, version: int, keys: Iterable[str] = ()) -> dict[str, Any]:
-    """A stored JSON object, whose `format` must be one that this release knows."""
+    """A stored JSON object, whose `format` must be `version` or an earlier one."""
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
         found = content["format"]
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged: {error}") from error
-    if found != version:
-        raise NewerFormat(f"{path} has format {found}; this release reads {version}. Upgrade it.")
+    if found not in range(1, version + 1):
+        raise NewerFormat(
+            f"{path} has format {found}; this release reads up to {version}. Upgrade it."
+        )
     if missing := [key for key in keys if key not in content]:
         raise UserError(f"{path} is damaged: it lacks {', '.join(missing)}")
     return content

@@ -60,6 +60,7 @@ class DistillationOptions(Strict):
     temperature: float = bounded(3.0, gt=0)
     scale_kl: bool = True
     temper_ce: bool = False
+    feature_weight: float = bounded(0.0, ge=0)
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ Part = Literal["train", "student", "forecaster", "validation"]
 @dataclass(frozen=True)
 class Entry:
     title: str
-    # "module:Class" under `readout_kd.methods`.
+    # "module:Class" under `readout_kd.methods`, or "file.py:Class".
     code: str
     options: type[Strict] = NoOptions
     min_sources: int = 1
@@ -140,9 +141,5 @@ METHODS = {
 }
 
 
-def needs_teacher(method: str) -> bool:
-    return method == BEST_DG or METHODS[method].distils
-
-
-def has_forecaster(method: str) -> bool:
-    return issubclass(METHODS[method].options, ForecastOptions)
+def matches_features(options: Strict) -> bool:
+    return isinstance(options, DistillationOptions) and options.feature_weight > 0

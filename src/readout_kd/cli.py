@@ -12,7 +12,6 @@ from tqdm import tqdm
 from readout_kd import __version__
 from readout_kd.errors import UserError
 from readout_kd.spreadsheet import csv_text
-from readout_kd.startup import quick_imports
 
 # A wheel carries the workflow inside the package. An editable install uses its checkout's.
 _PACKAGED = Path(__file__).parent / "pipeline"
@@ -27,7 +26,12 @@ def main() -> None:
         "run", add_help=False, help="run the workflow in this folder; takes Snakemake's arguments"
     )
     classify = commands.add_parser("predict", help="print a CSV of path, class and probability")
-    classify.add_argument("model", type=Path, metavar="MODEL", help="a run's model.safetensors")
+    classify.add_argument(
+        "model",
+        type=Path,
+        metavar="MODEL",
+        help="an export's folder, a model.onnx or a model.safetensors",
+    )
     classify.add_argument("images", type=Path, metavar="IMAGES", nargs="+", help="files or folders")
     if sys.argv[1:2] == ["run"]:
         run(sys.argv[2:])
@@ -40,15 +44,15 @@ def main() -> None:
 
 def predict(model: Path, images: list[Path]) -> int:
     """Returns the exit status: 1 if any image couldn't be read."""
-    with quick_imports():
-        from readout_kd.predict import Unreadable, find_images, predict_files
+    from readout_kd.deploy.predict import Unreadable, find_images, open_classifier, predict_files
 
     if not (files := list(find_images(images))):
         raise UserError(f"there are no images in {', '.join(map(str, images))}.")
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly under `| head`.
     status, rows = 0, [("path", "class", "probability")]
-    for found in tqdm(predict_files(model, files), total=len(files), unit="image", delay=2):
+    predictions = predict_files(open_classifier(model), files)
+    for found in tqdm(predictions, total=len(files), unit="image", delay=2):
         if isinstance(found, Unreadable):
             tqdm.write(f"Can't read {found.path}: {found.reason}", sys.stderr)
             status = 1

@@ -1,5 +1,6 @@
 """What a result was computed with."""
 
+import os
 import platform
 import re
 import subprocess
@@ -14,6 +15,10 @@ from readout_kd import __version__
 def software(*libraries: str) -> dict[str, Any]:
     versions = {"python": platform.python_version(), "readout-kd": __version__}
     return {"commit": _commit(), "versions": versions | {name: version(name) for name in libraries}}
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def processor() -> str:

@@ -9,7 +9,8 @@ from readout_kd.artifacts import file_digest, read_versioned, write_json
 from readout_kd.errors import UserError
 from readout_kd.settings import RunSpec
 
-FORMAT = 1
+# Format 1 lacks some settings, whose defaults are what it ran with, and has no final models.
+FORMAT = 2
 
 RECORD = "run.json"
 # A copy of the record, which Snakemake doesn't know of and so never deletes.
@@ -54,7 +55,8 @@ class RunRecord:
         del stored["format"]
         try:
             record = cls(RunSpec.from_dict(stored.pop("settings")), **stored)
-            scores = [] if record.failure else [record.val_acc, record.test_acc]
+            tested = [] if record.settings.fold.held_out is None else [record.test_acc]
+            scores = [] if record.failure else [record.val_acc, *tested]
             if not all(isinstance(score, int | float) and 0 <= score <= 100 for score in scores):
                 raise ValueError("its accuracies are not percentages")
         except (KeyError, TypeError, ValueError) as error:

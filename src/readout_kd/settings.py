@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from readout_kd.catalog import METHODS, Part, Strict, bounded
+from readout_kd.catalog import Part, Strict, bounded
+from readout_kd.entries import entry_of
 
 PRETRAINED = "pretrained"
 RANDOM = "random"
@@ -15,6 +16,11 @@ class Augmentation(Strict):
     flip: bool = True
     jitter: float = bounded(0.3, ge=0, le=0.5)
     greyscale: float = bounded(0.1, ge=0, le=1)
+    # In degrees, either way.
+    rotate: float = bounded(0.0, ge=0, le=180)
+    # The shares of images that get an effect, and that are blended with another.
+    effects: float = bounded(0.0, ge=0, le=1)
+    mix: float = bounded(0.0, ge=0, le=1)
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,11 @@ class Training(Strict):
     # CORAL's covariance and the adjustment's deviation need two images.
     batch_per_domain: int = bounded(32, ge=2)
     lr: float = bounded(5e-5, gt=0)
+    # None follows `lr`.
+    head_lr: float | None = bounded(None, gt=0)
+    schedule: Literal["constant", "cosine"] = "constant"
+    # The span of the weights' moving average, as a share of `steps`.
+    average: float = bounded(0.0, ge=0, le=1)
     weight_decay: float = bounded(0.0, ge=0)
     dropout: float = bounded(0.0, ge=0, lt=1)
     eval_every: int = bounded(300, ge=1)
@@ -34,7 +45,8 @@ class Training(Strict):
 @dataclass(frozen=True)
 class Fold:
     dataset: str
-    held_out: str
+    # None for a final model, which trains on every domain.
+    held_out: str | None
     seed: int
 
 
@@ -79,7 +91,7 @@ class RunSpec:
 
     @property
     def stream(self) -> StreamSpec:
-        train, part = self.train, METHODS[self.method].part
+        train, part = self.train, entry_of(self.method).part
         return StreamSpec(self.fold, part, train.steps, train.batch_per_domain, train.augment)
 
     @classmethod
@@ -88,7 +100,7 @@ class RunSpec:
         train = stored["train"]
         nested: dict[str, Any] = {
             "fold": Fold(**stored["fold"]),
-            "options": METHODS[stored["method"]].options(**stored["options"]),
+            "options": entry_of(stored["method"]).options(**stored["options"]),
             "train": Training(**train | {"augment": Augmentation(**train["augment"])}),
         }
         return cls(**stored | nested)

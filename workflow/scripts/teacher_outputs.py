@@ -12,9 +12,11 @@ with job_log(snakemake.log[0]), claim_gpu(wanted=snakemake.resources.gpu > 0):
     with quick_imports():
         from readout_kd.train.teacher_outputs import store_teacher_outputs
 
+    job = json.loads(snakemake.params.job)
     store_teacher_outputs(
         selected_folder(Path(snakemake.input.selection[0])),
-        StreamSpec.from_dict(json.loads(snakemake.params.job)["stream"]),
+        StreamSpec.from_dict(job["stream"]),
         Store(Path(snakemake.input.store[0]).parent),
-        Path(snakemake.output.logits),
+        Path(snakemake.output.outputs),
+        features=job["features"],
     )

@@ -7,7 +7,7 @@ from readout_kd.analysis import published as paper
 from readout_kd.analysis.results import Datasets, Results, Series, dataset_title
 from readout_kd.analysis.statistics import Measure, estimate, measured
 from readout_kd.analysis.table import Cell, Table
-from readout_kd.catalog import METHODS
+from readout_kd.entries import entry_of
 from readout_kd.experiment.plan import Contest
 from readout_kd.settings import Fold
 
@@ -36,7 +36,7 @@ def paper_tables(results: Results) -> list[Table]:
             min(datasets, key=datasets.__getitem__),
         )
         taught = [
-            s for s in results.series("student", teacher) if METHODS[results.method(s)].distils
+            s for s in results.series("student", teacher) if entry_of(results.method(s)).distils
         ]
         if taught:
             tables[1] = _domain_table(results, 1, dataset, teacher, taught, "Ablation: held-out")

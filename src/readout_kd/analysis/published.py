@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from readout_kd.analysis.results import Results
-from readout_kd.catalog import BEST_DG, METHODS
+from readout_kd.catalog import BEST_DG
+from readout_kd.entries import entry_of
 from readout_kd.experiment.config import Student
 from readout_kd.names import name_key
 from readout_kd.settings import PRETRAINED, RANDOM, RunSpec, Training
@@ -32,7 +33,7 @@ def nearest_teacher(results: Results, label: str | None) -> str:
 def published(role: str, method: str, teacher: str, dataset: str, domain: str) -> float | None:
     # The paper heads VLCS's columns with letters only.
     column = domain[0] if dataset == "vlcs" and domain != AVERAGE else domain
-    taught_by = teacher if role == "teacher" or METHODS[method].distils else ""
+    taught_by = teacher if role == "teacher" or entry_of(method).distils else ""
     return _figures().get((role, method, taught_by, dataset, name_key(column)))
 
 
@@ -71,7 +72,7 @@ def departures(results: Results, dataset: str, teacher: str | None) -> list[str]
         found += _model_departures(spec)
         if spec.label == spec.method or spec.role == "teacher":
             own = _changes(asdict(spec.train), asdict(Training()))
-            own += _changes(asdict(spec.options), asdict(METHODS[spec.method].options()))
+            own += _changes(asdict(spec.options), asdict(entry_of(spec.method).options()))
             found += [f"{spec.role} {spec.label}: {c}" for c in own if c not in shared]
     for entry in experiment.teachers:
         if entry.label == teacher:

@@ -13,6 +13,7 @@ from readout_kd.analysis.figures.roc import roc_figure
 from readout_kd.analysis.figures.style import STYLE, save
 from readout_kd.analysis.figures.sweeps import sweep_figures
 from readout_kd.analysis.figures.weights import weights_figure
+from readout_kd.analysis.final import final_tables
 from readout_kd.analysis.formats import latex_document, write_table
 from readout_kd.analysis.page import render_page
 from readout_kd.analysis.paper_tables import not_a_reproduction, paper_tables
@@ -49,7 +50,7 @@ MAX_PROBLEMS_LOGGED = 20
 OWN_FILES = (
     *(
         f"tables/{name}.{suffix}"
-        for name in ("table[0-9][0-9]", "published_*")
+        for name in ("table[0-9][0-9]", "published_*", "final_models")
         for suffix in ("csv", "md", "tex")
     ),
     *(
@@ -74,7 +75,7 @@ def write_report(config: dict[str, Any]) -> None:
         raise UserError(f"{root} holds no results. Is this the config that they were made with?")
     write_text(root / "summary/runs.csv", _runs_csv(results))
 
-    claims, tables = claims_table(results), paper_tables(results)
+    claims, tables = claims_table(results), [*final_tables(results), *paper_tables(results)]
     claims.preface += not_a_reproduction(results)
     comparisons = list(comparison_tables(results))
     every_table = [claims, *tables, *comparisons]

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from readout_kd.artifacts import NewerFormat
-from readout_kd.catalog import METHODS, needs_teacher
 from readout_kd.data import store
 from readout_kd.data.benchmarks import BENCHMARKS
+from readout_kd.entries import entry_of, needs_teacher
 from readout_kd.errors import UserError
 from readout_kd.experiment.config import Experiment
 from readout_kd.experiment.plan import Plan, description_path
@@ -100,7 +100,7 @@ class Results:
 
     def title(self, series: Series) -> str:
         named = series.label == self._methods.get((series.role, series.label))
-        return METHODS[series.label].title if named else series.label
+        return entry_of(series.label).title if named else series.label
 
     def folds(self, dataset: str, seed: int) -> list[Fold]:
         return [Fold(dataset, domain, seed) for domain in self.plan.held_out.get(dataset, [])]

@@ -10,9 +10,19 @@ def plain_views(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2) / 255
 
 
-def apply_views(pixels: Tensor, views: Tensor) -> Tensor:
-    """The training view of each image. `views` comes from `views.encode_views`."""
-    images = _crop(plain_views(pixels), views[:, :4], flip=views[:, 4:5])
+def training_images(batch: dict[str, Tensor]) -> Tensor:
+    """What the networks see of a stream's batch, student and teacher alike."""
+    images = apply_views(batch["pixels"], batch["views"], batch.get("angles"))
+    if "effects" in batch:
+        images = apply_effects(images, batch["effects"])
+    if "partners" in batch:
+        images = images.lerp(images[batch["partners"]], batch["partner_shares"].view(-1, 1, 1, 1))
+    return images
+
+
+def apply_views(pixels: Tensor, views: Tensor, angles: Tensor | None = None) -> Tensor:
+    """Each image cropped, flipped, turned and recoloured. `views` is from `views.encode_views`."""
+    images = _crop(plain_views(pixels), views[:, :4], views[:, 4:5], angles)
     hue, greyscale, *weights = views[:, 5:, None, None, None].unbind(1)
     for slot in range(6):
         if slot == 3:
@@ -21,19 +31,37 @@ def apply_views(pixels: Tensor, views: Tensor) -> Tensor:
     return images.lerp(_grey(images), greyscale)
 
 
-def _crop(images: Tensor, box: Tensor, flip: Tensor) -> Tensor:
+def apply_effects(images: Tensor, effects: Tensor) -> Tensor:
+    """`effects` comes from `views.draw_effects`."""
+    own, of_blur, step, threshold = effects[:, :, None, None, None].unbind(1)
+    padded = F.pad(images, (1, 1, 1, 1), "replicate")
+    rows = padded[:, :, :-2] + padded[:, :, 1:-1] + padded[:, :, 2:]
+    box_sum = rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]
+    images = torch.addcmul(own * images, of_blur / 9, box_sum).clamp_(0, 1)
+    images = images.mul_(255).round_().div_(step).floor_().mul_(step / 255)
+    return torch.where(images >= threshold, 1 - images, images)
+
+
+def _crop(images: Tensor, box: Tensor, flip: Tensor, angles: Tensor | None) -> Tensor:
     size = images.shape[-1]
     centres = (torch.arange(size, device=images.device) + 0.5) / size
+    down, across = centres[:, None], centres.lerp(1 - centres, flip)[:, None, :]
+    if angles is not None:
+        cos, sin = angles.cos().view(-1, 1, 1), angles.sin().view(-1, 1, 1)
+        y, x = down - 0.5, across - 0.5
+        down, across = 0.5 + cos * y + sin * x, 0.5 + cos * x - sin * y
 
     def sample_points(start: Tensor, extent: Tensor, fractions: Tensor) -> Tensor:
-        # Held half a pixel inside the box, as if it had been cut out before resizing.
-        points = (start + fractions * extent).clamp(start + 0.5 / size, start + extent - 0.5 / size)
+        points = start + fractions * extent
+        # A turned crop's corners show what lies around the box.
+        if angles is None:
+            # Held half a pixel inside the box, as if it had been cut out before resizing.
+            points = points.clamp(start + 0.5 / size, start + extent - 0.5 / size)
         return 2 * points - 1
 
-    top, left, height, width = box[:, :, None].unbind(1)
-    y = sample_points(top, height, centres)
-    x = sample_points(left, width, centres.lerp(1 - centres, flip))
-    grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), dim=-1)
+    top, left, height, width = box[:, :, None, None].unbind(1)
+    x, y = sample_points(left, width, across), sample_points(top, height, down)
+    grid = torch.stack(torch.broadcast_tensors(x, y), dim=-1)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 

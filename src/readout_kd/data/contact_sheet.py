@@ -8,9 +8,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from readout_kd.artifacts import atomic
-from readout_kd.data.augment import apply_views
+from readout_kd.data.augment import training_images
 from readout_kd.data.store import Store
-from readout_kd.data.views import draw_views, encode_views
+from readout_kd.data.views import draw_augmentation
 from readout_kd.settings import Augmentation
 
 COLUMNS = 12
@@ -33,8 +33,9 @@ def draw_contact_sheet(store: Store, augment: Augmentation, path: Path) -> None:
     views = []
     for domain in range(domains):
         rows = np.repeat(rng.choice(np.flatnonzero(store.domain_of_row == domain)), columns - 1)
-        pixels, drawn = store.images[rows], draw_views(rng, store.sizes[rows], augment)
-        images = apply_views(torch.from_numpy(pixels), torch.from_numpy(encode_views(drawn)))
+        pixels = store.images[rows]
+        batch = draw_augmentation(rng, store.sizes[rows], augment) | {"pixels": pixels}
+        images = training_images({name: torch.from_numpy(array) for name, array in batch.items()})
         views.append([pixels[0], *(images * 255).round().byte().permute(0, 2, 3, 1).numpy()])
     bands.append(("Training views", ["stored", *["view"] * (columns - 1)], views))
 

@@ -43,12 +43,15 @@ class Store:
         """[rows, size, size, RGB]"""
         return np.load(self.folder / IMAGES, mmap_mode="r")
 
+    def sources(self, fold: Fold) -> list[str]:
+        return [domain for domain in self.domains if domain != fold.held_out]
+
     def source_rows(self, fold: Fold, part: Part) -> list[Rows]:
         """One part of each source domain. Training and validation get their rows only here."""
-        sources = [domain for domain in self.domains if domain != fold.held_out]
-        return [self._rows(domain, fold.seed, part) for domain in sources]
+        return [self._rows(domain, fold.seed, part) for domain in self.sources(fold)]
 
     def test_rows(self, fold: Fold) -> Rows:
+        assert fold.held_out is not None
         return self._rows(fold.held_out, fold.seed, "train")
 
     def _rows(self, domain: str, seed: int, part: Part) -> Rows:

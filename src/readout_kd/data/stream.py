@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from readout_kd.catalog import Part
 from readout_kd.data.store import Store
-from readout_kd.data.views import draw_views, encode_views
+from readout_kd.data.views import draw_augmentation
 from readout_kd.settings import StreamSpec
 
 Arrays = dict[str, NDArray[Any]]
@@ -29,11 +29,16 @@ class Stream:
         self.pools = store.source_rows(spec.fold, spec.part)
 
     def __getitem__(self, position: int) -> Arrays:
-        """The store's `rows`, drawn with replacement, with their `labels` and `views`."""
+        """The store's `rows`, drawn with replacement, with their `labels` and augmentation."""
         spec = self.spec
         rng = generator(spec.fold.seed, spec.part, position)
         rows = np.concatenate(
             [pool[rng.integers(len(pool), size=spec.batch_per_domain)] for pool in self.pools]
         )
-        views = encode_views(draw_views(rng, self.store.sizes[rows], spec.augment))
-        return {"rows": rows, "labels": self.store.labels[rows], "views": views}
+        labels = self.store.labels[rows]
+        batch = draw_augmentation(rng, self.store.sizes[rows], spec.augment)
+        if "partners" in batch:
+            own = (labels[:, None] == np.arange(len(self.store.classes))).astype(np.float32)
+            shares = batch["partner_shares"][:, None]
+            batch["targets"] = (1 - shares) * own + shares * own[batch["partners"]]
+        return batch | {"rows": rows, "labels": labels}

@@ -1,6 +1,6 @@
 """Drawing each image's augmentation on the host, with torchvision's distributions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,18 @@ MIN_ASPECT, MAX_ASPECT = 3 / 4, 4 / 3
 CROP_ATTEMPTS = 10
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 
+# The weight of the image and of its 3 × 3 blur, the bits dropped, and the level from which values
+# are inverted. Each effect has its weakest and its strongest form.
+_PLAIN = (1, 0, 0, 2)
+EFFECTS = {
+    "blur": ((0.5, 0.5, 0, 2), (0, 1, 0, 2)),
+    "sharpen": ((2, -1, 0, 2), (4, -3, 0, 2)),
+    "edges": ((4, -4, 0, 2), (9, -9, 0, 2)),
+    "posterize": ((1, 0, 3.5, 2), (1, 0, 6.5, 2)),
+    "solarize": ((1, 0, 0, 0.9), (1, 0, 0, 0.3)),
+    "invert": ((1, 0, 0, 0), (1, 0, 0, 0)),
+}
+
 
 class Views(NamedTuple):
     # Top, left, height and width, as fractions of the image.
@@ -23,6 +35,37 @@ class Views(NamedTuple):
     # The order in which those four apply.
     order: NDArray[np.int64]
     greyscale: NDArray[np.bool_]
+
+
+def draw_augmentation(
+    rng: np.random.Generator, sizes: NDArray[np.int64], settings: Augmentation
+) -> dict[str, NDArray[Any]]:
+    """All that `augment.training_images` needs beside the pixels. What is off costs nothing."""
+    count = len(sizes)
+    drawn: dict[str, NDArray[Any]] = {"views": encode_views(draw_views(rng, sizes, settings))}
+    # Apart, so that turning one on or off leaves the others' draws as they were.
+    turning, effects, mixing = rng.spawn(3)
+    if settings.rotate:
+        drawn["angles"] = np.radians(turning.uniform(-1, 1, count) * settings.rotate, dtype="f4")
+    if settings.effects:
+        drawn["effects"] = draw_effects(effects, count, settings.effects)
+    if settings.mix:
+        drawn["partners"] = (np.arange(count) + mixing.integers(1, count, count)) % count
+        # At most half, so that an image still belongs to its own class and domain.
+        shares = mixing.uniform(0, 0.5, count) * (mixing.random(count) < settings.mix)
+        drawn["partner_shares"] = shares.astype(np.float32)
+    return drawn
+
+
+def draw_effects(rng: np.random.Generator, count: int, share: float) -> NDArray[np.float32]:
+    """For each image, one of `EFFECTS` or none, at a random strength."""
+    chosen = np.where(rng.random(count) < share, rng.choice(list(EFFECTS), count), "")
+    weakest, strongest = np.array(
+        [EFFECTS.get(name, (_PLAIN, _PLAIN)) for name in chosen]
+    ).swapaxes(0, 1)
+    effects = weakest + rng.random((count, 1)) * (strongest - weakest)
+    effects[:, 2] = 2 ** effects[:, 2].round()
+    return effects.astype(np.float32)
 
 
 def draw_views(rng: np.random.Generator, sizes: NDArray[np.int64], settings: Augmentation) -> Views:

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from readout_kd.artifacts import digest
-from readout_kd.catalog import METHODS
+from readout_kd.entries import entry_of, is_users_file
 
 PACKAGE = Path(__file__).parent.parent
 
@@ -13,7 +13,7 @@ DECODING = ("data.decode", "data.layout", "data.prepare")
 # What any run's numbers depend on: these modules, and all that are in these packages.
 TRAINING = (
     *("data.decode", "data.splits", "data.store", "data.views", "data.augment", "data.stream"),
-    *("data.feed", "data.teacher_logits", "methods.base"),
+    *("data.feed", "data.teacher_outputs", "methods.base"),
     *("networks.backbone", "networks.folding", "networks.weights"),
     *(
         f"{p.parent.name}.{p.stem}"
@@ -31,9 +31,10 @@ def modules_digest(modules: tuple[str, ...]) -> str:
 
 @cache
 def method_digest(method: str) -> str:
-    own = METHODS[method].code.partition(":")[0]
-    modules = (*TRAINING, *(_with_imports(f"methods.{own}") if own else ()))
-    return digest([modules_digest(modules), METHODS[method].code, METHODS[method].part])
+    own = entry_of(method).code.rpartition(":")[0]
+    start = method if is_users_file(method) else f"methods.{own}"
+    modules = (*TRAINING, *(_with_imports(start) if own else ()))
+    return digest([modules_digest(modules), entry_of(method).code, entry_of(method).part])
 
 
 def _with_imports(module: str) -> set[str]:
@@ -46,7 +47,8 @@ def _with_imports(module: str) -> set[str]:
 
 @cache
 def _parse(module: str) -> ast.Module:
-    return ast.parse((PACKAGE / f"{module.replace('.', '/')}.py").read_bytes())
+    path = Path(module) if is_users_file(module) else PACKAGE / f"{module.replace('.', '/')}.py"
+    return ast.parse(path.read_bytes())
 
 
 @cache

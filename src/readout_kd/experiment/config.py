@@ -20,8 +20,9 @@ from pydantic import (
     model_validator,
 )
 
-from readout_kd.catalog import ALGORITHMS, METHODS, Entry, Strict, needs_teacher
+from readout_kd.catalog import ALGORITHMS, METHODS, Entry, Strict
 from readout_kd.data.benchmarks import BENCHMARKS
+from readout_kd.entries import entry_of, is_users_file, needs_teacher
 from readout_kd.errors import UserError
 from readout_kd.experiment.explain import explain, tidy_keys
 from readout_kd.names import find_name, name_key, suggest
@@ -30,6 +31,7 @@ from readout_kd.settings import PRETRAINED, RANDOM, Augmentation, Training
 Item = TypeVar("Item")
 
 TRAIN_KEYS = [field.name for field in fields(Training)]
+ENTRY_KEYS = ("method", "algorithm", "name", "label", "train")
 MAX_IMAGE_SIZE = 1024
 
 
@@ -196,12 +198,27 @@ class Variant(Section):
         naming = next((key for key in ("method", "algorithm", "name") if key in given), "label")
         if naming not in given:
             raise ValueError(f"it needs `method`, one of: {', '.join(cls.choices)}.")
-        method = _known(given.pop(naming), cls.choices, "method")
-        label = given.pop("label", method)
+        method = cls._method(given.pop(naming))
+        label = given.pop("label", Path(method).stem)
         given = _gather_train(given)
         train = given.pop("train")
-        options = _checked(METHODS[method].options, given, ["label", "train", *TRAIN_KEYS])
+        options = _checked(entry_of(method).options, given, ["label", "train", *TRAIN_KEYS])
         return {"method": method, "label": label, "options": options, "train": train}
+
+    @classmethod
+    def _method(cls, typed: Any) -> str:
+        if not is_users_file(name := str(typed).strip()):
+            return _known(typed, cls.choices, "method")
+        path = str(_local_path(Path(name)))
+        try:
+            entry = entry_of(path)
+        except UserError as error:
+            raise ValueError(str(error)) from None
+        if taken := {field.name for field in fields(entry.options)} & {*ENTRY_KEYS, *TRAIN_KEYS}:
+            raise ValueError(f"{name} has a setting `{min(taken)}`, but that name is taken.")
+        if entry.distils and cls.choices is ALGORITHMS:
+            raise ValueError(f"{name} needs a teacher, so it belongs in `methods`.")
+        return path
 
 
 class Algorithm(Variant):
@@ -226,6 +243,7 @@ class Experiment(Section):
     teachers: Some[Teacher] = Field(None)  # type: ignore[arg-type]
     student: Student = Field({})  # type: ignore[assignment]
     train: Overrides = {}
+    final: bool = False
     trials: int = Field(1, ge=1, le=1000)
     resources: Resources = Field({})  # type: ignore[assignment]
 
@@ -253,6 +271,8 @@ class Experiment(Section):
             raise ValueError(f"teachers: none is listed, but one is needed by {', '.join(taught)}.")
         if not self.teachers and not self.methods:
             raise ValueError("methods: none is listed, and no teacher, so nothing would train.")
+        if self.final and not self.methods:
+            raise ValueError("final: it trains a student on all domains, but `methods` lists none.")
         names = [dataset.name for dataset in self.datasets]
         for index, teacher in enumerate(self.teachers):
             try:

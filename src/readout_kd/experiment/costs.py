@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from readout_kd.catalog import has_forecaster
+from readout_kd.entries import has_forecaster
 from readout_kd.settings import RunSpec
 
 
@@ -29,6 +29,8 @@ SIZES = (
 GPU_RATE, CORE_RATE = 100_000, 600
 START_MINUTES = 10
 BASE_MB = 3000
+# One image's features in fp16, for a teacher as wide as ResNet-152. Saving them takes a copy.
+FEATURE_BYTES = 2 * 2 * 2048
 
 
 def _size(spec: RunSpec) -> Size:
@@ -48,8 +50,10 @@ def minutes(spec: RunSpec, sources: int, gpu: bool, threads: int, attempt: int) 
     ) << attempt - 1
 
 
-def memory_mb(spec: RunSpec, sources: int, gpu: bool, attempt: int) -> int:
+def memory_mb(spec: RunSpec, sources: int, gpu: bool, attempt: int, features: bool) -> int:
     size = _size(spec)
     # On a GPU the host holds the compiler and a saved state; on a CPU, the activations too.
     working = 3000 if gpu else size.activations_mb * _scale(spec, sources)
+    if features:
+        working += FEATURE_BYTES * sources * spec.train.batch_per_domain * spec.train.steps / 1e6
     return math.ceil((BASE_MB + 24 * size.parameters_millions + working) * (attempt + 1) / 2)

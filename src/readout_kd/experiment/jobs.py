@@ -7,13 +7,16 @@ Here a result is good if it records the settings, images, code and teacher that 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from readout_kd.artifacts import file_digest
-from readout_kd.catalog import METHODS
+from readout_kd.catalog import matches_features
 from readout_kd.data.store import DESCRIPTION
-from readout_kd.data.teacher_logits import TeacherLogits
+from readout_kd.data.teacher_outputs import TeacherOutputs
+from readout_kd.entries import entry_of
+from readout_kd.errors import UserError
 from readout_kd.experiment.code import method_digest
 from readout_kd.experiment.config import Experiment
 from readout_kd.experiment.inventory import RECEIPT, RESOURCES, Inventory
@@ -21,6 +24,7 @@ from readout_kd.experiment.plan import Plan, contest_of
 from readout_kd.experiment.preflight import check_models, weights_file
 from readout_kd.experiment.selection import selection_is_current
 from readout_kd.experiment.survey import Survey
+from readout_kd.names import suggest
 from readout_kd.records import FINISHED, MODEL, RECORD, RunRecord, best_by_validation
 from readout_kd.settings import PRETRAINED, RunSpec
 
@@ -36,6 +40,8 @@ class Job:
     # The run whose model and batches decide what the job costs.
     sized_like: RunSpec | None = None
     priority: int = 0
+    # Whether it holds a whole stream's teacher features in memory.
+    holds_features: bool = False
 
 
 class Jobs:
@@ -70,6 +76,39 @@ class Jobs:
 
     def records(self) -> list[Path]:
         return [self.plan.folder(spec) / RECORD for spec in self.plan.runs]
+
+    def exports(self) -> list[Path]:
+        """Those of the final models, or of every student if there are none."""
+        return [
+            folder
+            for folder, trials in self.plan.exports.items()
+            if trials[0].fold.held_out is None or not self.experiment.final
+        ]
+
+    def exported_runs(self, folder: Path) -> list[Path]:
+        return [self.plan.folder(spec) / RECORD for spec in self._trials(folder)]
+
+    def runs_behind_card(self, folder: Path) -> list[Path]:
+        """A final model's card reports its method's runs on every fold."""
+        student = self._trials(folder)[0]
+        if student.fold.held_out is not None:
+            return self.exported_runs(folder)
+        kind = attrgetter("role", "label", "teacher", "fold.dataset")
+        return [self.plan.folder(s) / RECORD for s in self.plan.runs if kind(s) == kind(student)]
+
+    def origins(self, folder: Path) -> dict[str, dict[str, str]]:
+        """The models whose weights went into an export, since their licences bear on it."""
+        student = self._trials(folder)[0]
+        runs = {"student": student}
+        if entry_of(student.method).distils:
+            runs["teacher"] = self.plan.contests[contest_of(student)][0]
+        return {role: {"model": s.model, "weights": s.weights} for role, s in runs.items()}
+
+    def _trials(self, export: Path) -> list[RunSpec]:
+        if export not in self.plan.exports:
+            advice = suggest(str(export), map(str, self.plan.exports))
+            raise UserError(f"This config has no student to export to {export}. {advice}")
+        return self.plan.exports[export]
 
     def selections(self) -> list[Path]:
         return [self.plan.selection(contest) for contest in self.plan.contests]
@@ -110,14 +149,17 @@ class Jobs:
                 {"candidates": [plan.folder(spec) / RECORD for spec in candidates]},
                 priority=len(folds) + 1,
             )
+        # Students with one stream share a file, which has features if any of them needs those.
+        with_features = {plan.teacher_outputs(s) for s in plan.runs if matches_features(s.options)}
         for spec in plan.runs:
             taught = spec.role == "student" and spec.teacher is not None
             current = spec in good and (not taught or contest_of(spec) in winners)
             job = self._run_job(spec, current, priority[spec.fold])
             jobs[plan.folder(spec) / RECORD] = job
             for path in job.inputs.get("teacher_outputs", []):
-                if path not in jobs:  # Students with one stream share the file.
-                    jobs[path] = self._outputs_job(spec, job, winners.get(contest_of(spec)))
+                if path not in jobs:
+                    teacher = winners.get(contest_of(spec))
+                    jobs[path] = self._outputs_job(spec, job, teacher, path in with_features)
         return jobs
 
     def _run_job(self, spec: RunSpec, current: bool, priority: int) -> Job:
@@ -127,24 +169,27 @@ class Jobs:
             inputs["weights"] = [weights := WEIGHTS / f"{spec.model}.safetensors"]
         if spec.role == "student" and spec.teacher:
             inputs["selection"] = [self.plan.selection(contest_of(spec))]
-        if METHODS[spec.method].distils:
+        if entry_of(spec.method).distils:
             inputs["teacher_outputs"] = [self.plan.teacher_outputs(spec)]
         arguments = {
             "spec": asdict(spec),
             "weights": str(weights or ""),
             "fingerprints": self._fingerprints(spec),
         }
-        return Job(current, inputs, arguments, spec, priority)
+        return Job(current, inputs, arguments, spec, priority, matches_features(spec.options))
 
-    def _outputs_job(self, student: RunSpec, job: Job, teacher: RunRecord | None) -> Job:
+    def _outputs_job(
+        self, student: RunSpec, job: Job, teacher: RunRecord | None, features: bool
+    ) -> Job:
         (path,), data = job.inputs["teacher_outputs"], self.datasets[student.fold.dataset]
         return Job(
             teacher is not None
-            and TeacherLogits(path, teacher, student.stream, data.content).is_stored(),
+            and TeacherOutputs(path, teacher, student.stream, data.content, features).is_stored(),
             {name: job.inputs[name] for name in ("store", "selection")},
-            {"stream": asdict(student.stream)},
+            {"stream": asdict(student.stream), "features": features},
             replace(self.plan.contests[contest_of(student)][0], train=student.train),
             job.priority,
+            features,
         )
 
     def _good_records(self) -> dict[RunSpec, RunRecord]:

@@ -5,12 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from readout_kd.artifacts import digest
-from readout_kd.catalog import METHODS, needs_teacher
+from readout_kd.entries import entry_of, needs_teacher
 from readout_kd.errors import UserError
 from readout_kd.experiment.config import Experiment, Model, Variant
 from readout_kd.experiment.search import draw_trial
@@ -18,6 +19,8 @@ from readout_kd.names import find_name, slug, suggest
 from readout_kd.settings import Fold, RunSpec
 
 SELECTED = "selected.json"
+# In place of a held-out domain's folder. No slug starts with an underscore.
+ALL_DOMAINS = "_all"
 
 
 class Contest(NamedTuple):
@@ -55,12 +58,7 @@ class Plan:
         self.experiment = experiment
         self.root = results_folder(experiment)
         self.held_out = _held_out(experiment, domains)
-        self.runs = [
-            spec
-            for dataset, held_out in self.held_out.items()
-            for domain, seed in product(held_out, experiment.seeds)
-            for spec in self._runs_of(Fold(dataset, domain, seed))
-        ]
+        self.runs = [spec for fold in self._folds() for spec in self._runs_of(fold)]
         self.contests: dict[Contest, list[RunSpec]] = defaultdict(list)
         for spec in self.runs:
             if spec.role == "teacher":
@@ -70,8 +68,26 @@ class Plan:
     def folder(self, spec: RunSpec) -> Path:
         if spec.role == "teacher":
             return self._contest_folder("teachers", contest_of(spec)) / slug(spec.name)
-        taught_by = f"@{slug(spec.teacher)}" if spec.teacher else ""
-        return self._fold_folder("students", spec.fold) / f"{slug(spec.name)}{taught_by}"
+        return self._fold_folder("students", spec.fold) / _student_name(spec.name, spec.teacher)
+
+    def export_folder(self, student: RunSpec) -> Path:
+        """All trials of a student get the same one."""
+        fold, name = student.fold, _student_name(student.label, student.teacher)
+        if fold.held_out is None:
+            return self.root / "export" / slug(fold.dataset) / name
+        return self._fold_folder("export", fold) / name
+
+    @cached_property
+    def exports(self) -> dict[Path, list[RunSpec]]:
+        """Each student that can be exported, with its trials."""
+        trials = defaultdict(list)
+        for spec in self.runs:
+            if spec.role == "student":
+                trials[self.export_folder(spec)].append(spec)
+        return dict(trials)
+
+    def final_fold(self, dataset: str) -> Fold:
+        return Fold(dataset, None, self.experiment.seeds[0])
 
     def selection(self, contest: Contest) -> Path:
         return self._contest_folder("teachers", contest) / SELECTED
@@ -82,10 +98,18 @@ class Plan:
         return self._contest_folder("teacher_outputs", contest_of(student)) / name
 
     def _fold_folder(self, kind: str, fold: Fold) -> Path:
-        return self.root / kind / slug(fold.dataset) / slug(fold.held_out) / f"seed{fold.seed}"
+        held_out = ALL_DOMAINS if fold.held_out is None else slug(fold.held_out)
+        return self.root / kind / slug(fold.dataset) / held_out / f"seed{fold.seed}"
 
     def _contest_folder(self, kind: str, contest: Contest) -> Path:
         return self._fold_folder(kind, contest.fold) / slug(contest.teacher)
+
+    def _folds(self) -> Iterator[Fold]:
+        for dataset, held_out in self.held_out.items():
+            for domain, seed in product(held_out, self.experiment.seeds):
+                yield Fold(dataset, domain, seed)
+            if self.experiment.final:
+                yield self.final_fold(dataset)
 
     def _runs_of(self, fold: Fold) -> Iterator[RunSpec]:
         experiment = self.experiment
@@ -112,7 +136,7 @@ class Plan:
                 role=role,
                 label=entry.label,
                 method=entry.method,
-                options=METHODS[entry.method].options(**options | entry.options),
+                options=entry_of(entry.method).options(**options | entry.options),
                 model=model.model,
                 weights=model.weights,
                 image_size=self.experiment.image_size,
@@ -120,6 +144,10 @@ class Plan:
                 teacher=teacher,
                 trial=trial,
             )
+
+
+def _student_name(name: str, teacher: str | None) -> str:
+    return f"{slug(name)}@{slug(teacher)}" if teacher else slug(name)
 
 
 def _held_out(experiment: Experiment, domains: Mapping[str, list[str]]) -> dict[str, list[str]]:
@@ -147,7 +175,7 @@ def _check_sources(runs: list[RunSpec], domains: Mapping[str, list[str]]) -> Non
         refused = {
             f"{spec.label} (in `{'algorithms' if spec.role == 'teacher' else 'methods'}`)": None
             for spec in runs
-            if spec.fold.dataset == dataset and METHODS[spec.method].min_sources >= len(own)
+            if spec.fold.dataset == dataset and entry_of(spec.method).min_sources >= len(own)
         }
         if refused:
             raise UserError(

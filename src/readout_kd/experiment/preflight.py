@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from readout_kd.artifacts import digest, write_text
-from readout_kd.catalog import has_forecaster
+from readout_kd.entries import has_forecaster
 from readout_kd.errors import UserError
 from readout_kd.experiment.config import Experiment, Model
 from readout_kd.experiment.inventory import RESOURCES

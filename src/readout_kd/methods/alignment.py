@@ -18,4 +18,4 @@ class Alignment(Method[AlignmentOptions]):
         outputs = self.network(batch.images)
         pairs = combinations(self.by_domain(outputs.features).unbind(), 2)
         penalty = torch.stack([self.distance(*pair) for pair in pairs]).mean()
-        return F.cross_entropy(outputs.logits, batch.labels) + self.options.gamma * penalty
+        return F.cross_entropy(outputs.logits, batch.targets) + self.options.gamma * penalty

@@ -4,8 +4,11 @@ An update must keep its shapes fixed and never read a value back from the device
 phase is recorded once as a graph, and its Python doesn't run again.
 """
 
+import sys
 from dataclasses import dataclass, field
 from importlib import import_module
+from pathlib import Path
+from types import ModuleType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,7 +16,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from readout_kd.catalog import METHODS, Part
+from readout_kd.catalog import Part
+from readout_kd.entries import entry_of, is_users_file
 from readout_kd.networks.backbone import Network
 from readout_kd.runtime import Runtime, Tensors
 from readout_kd.settings import Training
@@ -30,6 +34,8 @@ class Task:
     domains: int
     train: Training
     runtime: Runtime
+    # Of the teacher's features, if they were stored.
+    teacher_width: int | None = None
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,13 @@ class Batch:
 
     images: Tensor
     labels: Tensor
-    # The method's own draws, and `teacher_logits` if it distils.
+    # The method's own draws, and `teacher_logits` and `teacher_features` if it distils.
     extras: Tensors = field(default_factory=dict)
+
+    @property
+    def targets(self) -> Tensor:
+        """For a cross-entropy: the labels, or each class's share if images are mixed."""
+        return self.extras.get("targets", self.labels)
 
 
 class Turn(NamedTuple):
@@ -83,8 +94,18 @@ class Method(nn.Module, Generic[Options]):
         return {"logits": self.network(images).logits}
 
     def adam(self, module: nn.Module, **overrides: Any) -> torch.optim.Adam:
-        settings = {"lr": self.task.train.lr, "weight_decay": self.task.train.weight_decay}
-        return self.task.runtime.adam(module.parameters(), **settings | overrides)
+        train = self.task.train
+        groups: list[dict[str, Any]] = [{"params": list(module.parameters())}]
+        if module is self.network and train.head_lr:
+            head = self.network.classifier_parameters()
+            body = [p for p in module.parameters() if all(p is not other for other in head)]
+            groups = [{"params": body}, {"params": head, "lr": train.head_lr}]
+        settings = {"lr": train.lr, "weight_decay": train.weight_decay}
+        return self.task.runtime.adam(groups, **settings | overrides)
+
+    @property
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        return [value for value in vars(self).values() if isinstance(value, torch.optim.Optimizer)]
 
     def by_domain(self, values: Tensor) -> Tensor:
         return values.unflatten(0, (self.task.domains, -1))
@@ -99,5 +120,9 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
 
 
 def method_class(name: str) -> type[Method[Any]]:
-    module, class_name = METHODS[name].code.split(":")
-    return getattr(import_module(f"readout_kd.methods.{module}"), class_name)
+    place, _, class_name = entry_of(name).code.rpartition(":")
+    if not is_users_file(name):
+        return getattr(import_module(f"readout_kd.methods.{place}"), class_name)
+    module = sys.modules["users_method"] = ModuleType("users_method")
+    exec(compile(Path(place).read_bytes(), place, "exec"), vars(module))
+    return getattr(module, class_name)

@@ -55,5 +55,5 @@ class DANN(Method[AdversaryOptions]):
             return {"discriminator_loss": descend(self.adversary_optimizer, loss)}
         outputs = self.network(batch.images)
         confusion = self.options.adversary_weight * self.domain_loss(outputs.features, batch.labels)
-        loss = F.cross_entropy(outputs.logits, batch.labels) - confusion
+        loss = F.cross_entropy(outputs.logits, batch.targets) - confusion
         return {"loss": descend(self.optimizer, loss)}

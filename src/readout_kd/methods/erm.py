@@ -9,4 +9,4 @@ from readout_kd.methods.base import Batch, Method
 
 class ERM(Method[NoOptions]):
     def loss(self, batch: Batch) -> Tensor:
-        return F.cross_entropy(self.network(batch.images).logits, batch.labels)
+        return F.cross_entropy(self.network(batch.images).logits, batch.targets)

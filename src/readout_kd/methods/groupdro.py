@@ -17,6 +17,6 @@ class GroupDRO(Method[GroupDROOptions]):
 
     def loss(self, batch: Batch) -> Tensor:
         logits = self.network(batch.images).logits
-        losses = self.by_domain(F.cross_entropy(logits, batch.labels, reduction="none")).mean(1)
+        losses = self.by_domain(F.cross_entropy(logits, batch.targets, reduction="none")).mean(1)
         self.log_weights.add_(losses.detach(), alpha=self.options.eta)
         return (self.log_weights.softmax(0) * losses).mean()

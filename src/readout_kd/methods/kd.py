@@ -3,11 +3,10 @@
 from torch import Tensor
 
 from readout_kd.catalog import KDOptions
-from readout_kd.methods.base import Batch, Method
-from readout_kd.methods.distillation import distillation_loss
+from readout_kd.methods.base import Batch
+from readout_kd.methods.distillation import Distiller
 
 
-class KD(Method[KDOptions]):
+class KD(Distiller[KDOptions]):
     def loss(self, batch: Batch) -> Tensor:
-        logits = self.network(batch.images).logits
-        return distillation_loss(logits, batch, self.options.weight, self.options)
+        return self.student_loss(self.network(batch.images), batch, self.options.weight)

@@ -5,11 +5,11 @@ import math
 from torch import Tensor
 
 from readout_kd.catalog import ConstantOptions
-from readout_kd.methods.base import Batch, Method
-from readout_kd.methods.distillation import distillation_loss
+from readout_kd.methods.base import Batch
+from readout_kd.methods.distillation import Distiller
 
 
-class ConstantKD(Method[ConstantOptions]):
+class ConstantKD(Distiller[ConstantOptions]):
     def loss(self, batch: Batch) -> Tensor:
         weight = (1 + math.tanh(self.options.mu / 2)) / 2  # σ(μ*), in a form that can't overflow
-        return distillation_loss(self.network(batch.images).logits, batch, weight, self.options)
+        return self.student_loss(self.network(batch.images), batch, weight)

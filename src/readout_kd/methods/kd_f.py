@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from readout_kd.catalog import ForecastOptions
-from readout_kd.methods.base import NETWORK, Batch, Method, Turn, descend
-from readout_kd.methods.distillation import distillation_loss
+from readout_kd.methods.base import NETWORK, Batch, Turn, descend
+from readout_kd.methods.distillation import Distiller
 from readout_kd.networks.backbone import Outputs
 from readout_kd.networks.forecaster import Forecaster, forecaster_loss
 from readout_kd.networks.readouts import Readouts, readout_loss
@@ -18,7 +18,7 @@ Options = TypeVar("Options", bound=ForecastOptions)
 FORECASTER = "forecaster"
 
 
-class ForecastKD(Method[Options]):
+class ForecastKD(Distiller[Options]):
     uses_uncertainty = True
 
     def weights(self, z: Tensor, batch: Batch) -> Tensor:
@@ -31,7 +31,7 @@ class ForecastKD(Method[Options]):
         like = next(self.network.parameters())
         self.readouts = Readouts(widths, classes).to(like)
         self.forecaster = Forecaster(len(widths), classes, self.uses_uncertainty).to(like)
-        self.optimizer = self.adam(self.network)
+        super().setup()
         self.optimizer.add_param_group(
             {"params": self.readouts.parameters(), "lr": options.readout_lr, "weight_decay": 0}
         )
@@ -63,8 +63,8 @@ class ForecastKD(Method[Options]):
         with torch.no_grad():
             z = self.forecaster(readouts if frozen is None else self.readouts(frozen.stages))
             weights = self.weights(z, batch)
-        student = distillation_loss(outputs.logits, batch, weights, self.options)
-        heads = readout_loss(readouts, batch.labels)
+        student = self.student_loss(outputs, batch, weights)
+        heads = readout_loss(readouts, batch.targets)
         # The stages are detached, so the two losses reach separate parameters.
         descend(self.optimizer, student + heads)
         return {"loss": student.detach(), "readout_loss": heads.detach(), "weight": weights}

@@ -20,7 +20,7 @@ class Mixup(PairedMethod[MixupOptions]):
         mixed = second.lerp(first, share.view(-1, *[1] * (first.ndim - 1)))
         logits = self.network(mixed.flatten(0, 1)).logits
         first_loss, second_loss = (
-            self.by_domain(F.cross_entropy(logits, labels.ravel(), reduction="none")).mean(1)
-            for labels in self.pairs(batch.labels, batch)
+            self.by_domain(F.cross_entropy(logits, own.flatten(0, 1), reduction="none")).mean(1)
+            for own in self.pairs(batch.targets, batch)
         )
         return second_loss.lerp(first_loss, share).mean()

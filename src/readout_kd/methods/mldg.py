@@ -19,7 +19,7 @@ class MLDG(PairedMethod[MLDGOptions]):
         start = [parameter.detach().clone() for parameter in parameters]
         total = [torch.zeros_like(parameter) for parameter in parameters]
         losses = []
-        images, labels = self.pairs(batch.images, batch), self.pairs(batch.labels, batch)
+        images, labels = self.pairs(batch.images, batch), self.pairs(batch.targets, batch)
         for pair in range(domains):
             loss, gradients = self._gradients(images[0][pair], labels[0][pair], parameters)
             torch._foreach_add_(total, gradients, alpha=1 / domains)

@@ -51,10 +51,14 @@ def create_model(
     return model
 
 
+def _classifier_prefixes(model: Any) -> tuple[str, ...]:
+    heads = model.pretrained_cfg["classifier"]
+    return tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+
+
 def _require_same_layers(model: Any, weights: Path) -> None:
     """Having dropped the classifier, timm loads whatever fits and leaves the rest random."""
-    heads = model.pretrained_cfg["classifier"]
-    skipped = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+    skipped = _classifier_prefixes(model)
     with safe_open(weights, "pt") as file:
         unmatched = set(file.keys()) ^ set(model.state_dict())
     layers = [k for k in unmatched if not k.startswith(skipped) and "num_batches" not in k]
@@ -96,6 +100,11 @@ class Network(nn.Module):
                 if isinstance(module, _BatchNorm):
                     module.eval()
         return self
+
+    def classifier_parameters(self) -> list[nn.Parameter]:
+        """Those that no pretrained weights cover."""
+        prefixes = _classifier_prefixes(self.model)
+        return [p for name, p in self.model.named_parameters() if name.startswith(prefixes)]
 
     def blank_image(self) -> Tensor:
         return self.mean.new_zeros(1, 3, self.image_size, self.image_size)

@@ -15,7 +15,8 @@ class Readouts(nn.Module):
         return torch.stack([head(x) for head, x in zip(self.heads, stages, strict=True)], dim=1)
 
 
-def readout_loss(logits: Tensor, labels: Tensor) -> Tensor:
+def readout_loss(logits: Tensor, targets: Tensor) -> Tensor:
     """Eq. 4, averaged over the batch and summed over heads, which share no parameters."""
     heads = logits.shape[1]
-    return heads * F.cross_entropy(logits.flatten(0, 1), labels[:, None].expand(-1, heads).ravel())
+    repeated = torch.stack([targets] * heads, dim=1)
+    return heads * F.cross_entropy(logits.flatten(0, 1), repeated.flatten(0, 1))

@@ -8,12 +8,11 @@ import timm
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
-from readout_kd.artifacts import NewerFormat, atomic
+from readout_kd.artifacts import atomic
 from readout_kd.errors import UserError
+from readout_kd.model_files import FORMAT, KEY, read_about
 from readout_kd.networks.backbone import create_model, size_arguments
 from readout_kd.settings import RunSpec
-
-MODEL_FORMAT = 1
 
 
 def fetch_pretrained(name: str, path: Path) -> None:
@@ -31,7 +30,7 @@ def fetch_pretrained(name: str, path: Path) -> None:
 def save_trained(model: Any, spec: RunSpec, classes: list[str], path: Path) -> None:
     """With all that is needed to use it: the model's name, class names and preprocessing."""
     description = {
-        "format": MODEL_FORMAT,
+        "format": FORMAT,
         "model": spec.model,
         "arguments": {"num_classes": len(classes), **size_arguments(spec.model, spec.image_size)},
         "classes": classes,
@@ -39,21 +38,16 @@ def save_trained(model: Any, spec: RunSpec, classes: list[str], path: Path) -> N
         "mean": model.pretrained_cfg["mean"],
         "std": model.pretrained_cfg["std"],
     }
-    # One key, because safetensors writes several in no fixed order.
-    _save(model, path, {"readout_kd": json.dumps(description)})
+    _save(model, path, {KEY: json.dumps(description)})
 
 
 def open_trained(path: Path) -> tuple[Any, dict[str, Any]]:
     """The model, and the description that was saved with it."""
     try:
         with safe_open(path, "pt") as file:
-            about = json.loads((file.metadata() or {})["readout_kd"])
+            about = read_about(file.metadata() or {}, path)
     except (OSError, SafetensorError) as error:
         raise UserError(f"{path} isn't a readable safetensors file: {error}") from error
-    except KeyError:
-        raise UserError(f"{path} wasn't saved by readout-kd, so it names no classes.") from None
-    if about["format"] != MODEL_FORMAT:
-        raise NewerFormat(f"{path} has format {about['format']}. Upgrade readout-kd to read it.")
     # A name with a source, such as hf-hub:, would make timm fetch whatever the file says.
     if not timm.is_model(about["model"]) or ":" in about["model"]:
         raise UserError(f"{path} is of {about['model']}, which this version of timm doesn't have.")

@@ -31,6 +31,7 @@ class State:
     best_step: int = 0
     best_accuracy: float = -1.0
     best_weights: Tensors = field(default_factory=dict)
+    averaged_weights: Tensors = field(default_factory=dict)
     # Spent by earlier attempts.
     seconds: float = 0.0
     history: History = field(default_factory=History)
@@ -67,7 +68,7 @@ class SavedState:
             log.warning("%s is damaged (%s), so this run starts again.", self.path, error)
             return State()
         self.method.load_state_dict(saved["method"])
-        for optimizer, moments in zip(self._optimizers(), saved["optimizers"], strict=True):
+        for optimizer, moments in zip(self.method.optimizers, saved["optimizers"], strict=True):
             # The groups are this machine's own: they say whether Adam can be captured.
             optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         self.method.task.runtime.set_random_state(saved["random"])
@@ -86,7 +87,7 @@ class SavedState:
         progress = {"seconds": state.seconds + began - self.started, "history": vars(state.history)}
         saved = {
             "method": self.method.state_dict(),
-            "optimizers": [optimizer.state_dict()["state"] for optimizer in self._optimizers()],
+            "optimizers": [optimizer.state_dict()["state"] for optimizer in self.method.optimizers],
             "random": self.method.task.runtime.random_state(),
             "state": vars(state) | progress,
         }
@@ -98,9 +99,6 @@ class SavedState:
         self.saved = time.monotonic()
         self.cost = self.saved - began
         self.seconds_saving += self.cost
-
-    def _optimizers(self) -> list[torch.optim.Optimizer]:
-        return [v for v in vars(self.method).values() if isinstance(v, torch.optim.Optimizer)]
 
 
 def remove_saved_states(folder: Path) -> None:

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from readout_kd.artifacts import atomic, digest, exclusive, file_digest, remove_drafts
-from readout_kd.catalog import BEST_DG
+from readout_kd.catalog import BEST_DG, matches_features
 from readout_kd.data.feed import Feed
 from readout_kd.data.store import Store
+from readout_kd.data.stream import Arrays
+from readout_kd.data.teacher_outputs import TeacherOutputs
 from readout_kd.errors import Diverged, UserError
 from readout_kd.methods.base import Method, Task, method_class
 from readout_kd.networks.backbone import build_network, create_model
@@ -27,17 +28,21 @@ from readout_kd.train.evaluate import accuracy, predict
 from readout_kd.train.history import History
 from readout_kd.train.loop import fit
 from readout_kd.train.resume import SavedState, remove_saved_states
-from readout_kd.train.teacher_outputs import load_teacher_outputs
 
 
 def build_method(
-    spec: RunSpec, store: Store, weights: Path | None, runtime: Runtime
+    spec: RunSpec,
+    store: Store,
+    weights: Path | None,
+    runtime: Runtime,
+    teacher: Arrays | None = None,
 ) -> Method[Any]:
     # The network comes first, so that all methods of a seed start from the same one.
     torch.manual_seed(spec.fold.seed)
     classes = len(store.classes)
     model = create_model(spec.model, classes, spec.image_size, weights, spec.train.dropout)
-    task = Task(classes, len(store.domains) - 1, spec.train, runtime)
+    width = teacher["features"].shape[-1] if teacher and "features" in teacher else None
+    task = Task(classes, len(store.sources(spec.fold)), spec.train, runtime, width)
     return method_class(spec.method)(build_network(spec, model, runtime), task, spec.options)
 
 
@@ -55,7 +60,7 @@ def train_run(
     """A run that diverges is recorded as failed, with no model and no scores."""
     started = time.monotonic()
     inputs = {"code": "", **(fingerprints or {}), "data": store.content}
-    trained, teacher_logits = spec, None
+    trained, outputs = spec, None
     if teacher is not None:
         inputs["teacher"] = teacher.files[MODEL]
         if spec.method == BEST_DG:
@@ -63,12 +68,14 @@ def train_run(
                 spec, method=teacher.settings.method, options=teacher.settings.options
             )
         if teacher_outputs is not None:
-            teacher_logits = load_teacher_outputs(teacher, spec.stream, store, teacher_outputs)
+            outputs = TeacherOutputs(
+                teacher_outputs, teacher, spec.stream, store.content, matches_features(spec.options)
+            ).read()
 
     def attempt(runtime: Runtime) -> RunRecord:
-        method = build_method(trained, store, weights, runtime)
+        method = build_method(trained, store, weights, runtime, outputs)
         saved = SavedState(folder, digest([asdict(spec), inputs]), method)
-        outcome, earlier_seconds = _train_and_save(spec, method, store, saved, teacher_logits)
+        outcome, earlier_seconds = _train_and_save(spec, method, store, saved, outputs)
         written = [folder / name for name in (HISTORY, PREDICTIONS, MODEL)]
         return RunRecord(
             settings=spec,
@@ -108,15 +115,16 @@ def _train_and_save(
     method: Method[Any],
     store: Store,
     saved: SavedState,
-    teacher_logits: NDArray[np.float32] | None,
+    outputs: Arrays | None,
 ) -> tuple[dict[str, Any], float]:
     """The record's scores or failure, and the seconds that earlier attempts spent."""
     folder, feed, state = saved.path.parent, Feed(store, method.task.runtime), saved.load()
     try:
-        fit(method, feed, spec.stream, state, saved, teacher_logits)
+        fit(method, feed, spec.stream, state, saved, outputs)
         outcome = _test_and_save(spec, method, feed, state.history, folder)
         outcome["best_step"] = state.best_step
-        log.info("Validation %(val_acc).1f%%, held out %(test_acc).1f%%.", outcome)
+        held_out = ", held out %(test_acc).1f%%" if "test_acc" in outcome else ""
+        log.info(f"Validation %(val_acc).1f%%{held_out}.", outcome)
     except Diverged as error:
         outcome = {"failure": f"Training diverged: {error}. Try a lower `lr`."}
         log.error("Error: %s", outcome["failure"])
@@ -135,10 +143,10 @@ def _test_and_save(
     if spec.role == "student":
         # So that its scores are those of the saved model, as plain timm will run it.
         method.network.bf16 = False
-    splits = {
-        "val": predict(method, feed, np.concatenate(store.source_rows(spec.fold, "validation"))),
-        "test": predict(method, feed, store.test_rows(spec.fold)),
-    }
+    rows = {"val": np.concatenate(store.source_rows(spec.fold, "validation"))}
+    if spec.fold.held_out is not None:
+        rows["test"] = store.test_rows(spec.fold)
+    splits = {split: predict(method, feed, own) for split, own in rows.items()}
     arrays = {
         f"{split}_{name}": _compact(name, values)
         for split, predictions in splits.items()

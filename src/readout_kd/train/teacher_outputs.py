@@ -1,26 +1,29 @@
-"""A teacher's logits for every batch of a stream: computed once, read by each student."""
+"""A teacher's outputs for every batch of a stream: computed once, read by each student."""
 
 from collections.abc import Iterator
-from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+import torch.nn.functional as F
 
 from readout_kd.artifacts import file_digest
-from readout_kd.data.augment import apply_views
+from readout_kd.data.augment import training_images
 from readout_kd.data.feed import Feed
 from readout_kd.data.store import Store
-from readout_kd.data.stream import Stream
-from readout_kd.data.teacher_logits import TeacherLogits
+from readout_kd.data.stream import Arrays, Stream
+from readout_kd.data.teacher_outputs import TeacherOutputs
 from readout_kd.errors import UserError
 from readout_kd.networks.backbone import Network, build_network
 from readout_kd.networks.weights import open_trained
 from readout_kd.progress import Progress, log
 from readout_kd.records import MODEL, RECORD, RunRecord
 from readout_kd.runtime import Runtime, Tensors, with_fallbacks
-from readout_kd.settings import RunSpec, StreamSpec
+from readout_kd.settings import StreamSpec
+
+# Reading back waits for the device, and all of a stream's features might not fit there.
+BATCHES_PER_READ = 50
 
 
 def store_teacher_outputs(
@@ -29,47 +32,46 @@ def store_teacher_outputs(
     store: Store,
     path: Path,
     runtime: Runtime | None = None,
+    features: bool = False,
 ) -> None:
     teacher = RunRecord.read(teacher_folder / RECORD)
     weights = teacher_folder / MODEL
     if file_digest(weights) != teacher.files[MODEL]:
         raise UserError(f"{weights} is damaged. Delete it, and the teacher will be trained again.")
-    runtime = runtime or Runtime.detect(teacher.settings, stream.steps)
-    logits = with_fallbacks(
-        partial(_run_teacher, teacher.settings, weights, stream, store), runtime
-    )
-    TeacherLogits(path, teacher, stream, store.content).write(logits)
+    file = TeacherOutputs(path, teacher, stream, store.content, features)
+
+    def attempt(runtime: Runtime) -> Arrays:
+        network = build_network(teacher.settings, open_trained(weights)[0], runtime)
+        batches = stream_outputs(network, Feed(store, runtime), stream)
+        return _gather(batches, file.names, stream.steps)
+
+    file.write(with_fallbacks(attempt, runtime or Runtime.detect(teacher.settings, stream.steps)))
     log.info("Stored the outputs of %s for %d batches.", teacher.settings.name, stream.steps)
 
 
-def _run_teacher(
-    teacher: RunSpec, weights: Path, stream: StreamSpec, store: Store, runtime: Runtime
-) -> NDArray[np.float32]:
-    model = open_trained(weights)[0]
-    network = build_network(teacher, model, runtime)
-    images = (len(store.domains) - 1) * stream.batch_per_domain
-    logits = torch.empty(stream.steps, images, len(store.classes), device=runtime.device)
-    progress = Progress("Teacher outputs", stream.steps, "batch")
-    for position, batch in enumerate(stream_logits(network, Feed(store, runtime), stream)):
-        logits[position] = batch
-        progress.update(position + 1)
-    return logits.cpu().numpy()
-
-
-def stream_logits(network: Network, feed: Feed, stream: StreamSpec) -> Iterator[torch.Tensor]:
-    augment = feed.runtime.compile(apply_views)
+def stream_outputs(network: Network, feed: Feed, stream: StreamSpec) -> Iterator[Tensors]:
+    augment = feed.runtime.compile(training_images)
     network.eval()
 
     @torch.no_grad()
     def forward(inputs: Tensors) -> Tensors:
-        return {"logits": network(augment(inputs["pixels"], inputs["views"])).logits}
+        outputs = network(augment(inputs))
+        # Only the direction is matched, and at unit length fp16 can't overflow.
+        return {"logits": outputs.logits, "features": F.normalize(outputs.features).half()}
 
-    step, batches = feed.runtime.capture(forward), Stream(feed.store, stream)
-    for inputs in feed(batches[position] for position in range(stream.steps)):
-        yield step(inputs)["logits"]
+    batches = Stream(feed.store, stream)
+    return map(feed.runtime.capture(forward), feed(batches[p] for p in range(stream.steps)))
 
 
-def load_teacher_outputs(
-    teacher: RunRecord, stream: StreamSpec, store: Store, path: Path
-) -> NDArray[np.float32]:
-    return TeacherLogits(path, teacher, stream, store.content).read()
+def _gather(batches: Iterator[Tensors], names: list[str], steps: int) -> Arrays:
+    gathered: Arrays = {}
+    progress = Progress("Teacher outputs", steps, "batch")
+    for start in range(0, steps, BATCHES_PER_READ):
+        some = list(islice(batches, BATCHES_PER_READ))
+        for name in names:
+            values = torch.stack([batch[name] for batch in some]).cpu().numpy()
+            if name not in gathered:
+                gathered[name] = np.empty((steps, *values.shape[1:]), values.dtype)
+            gathered[name][start : start + len(some)] = values
+        progress.update(start + len(some))
+    return gathered

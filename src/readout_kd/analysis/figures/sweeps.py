@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 from readout_kd.analysis.figures.style import Plot, legend_below, marks, panels
@@ -11,7 +12,8 @@ from readout_kd.analysis.forecasts import SPLITS
 from readout_kd.analysis.paper_tables import dataset_heading
 from readout_kd.analysis.results import Results, Series
 from readout_kd.analysis.statistics import estimate, measured
-from readout_kd.catalog import METHODS, needs_teacher
+from readout_kd.entries import entry_of, needs_teacher
+from readout_kd.names import slug
 from readout_kd.settings import RunSpec
 
 SYMBOLS = {
@@ -88,9 +90,9 @@ def _draw(results: Results, method: str, setting: str, values: dict[str, Any]) -
         return None
     legend_below(figure, entries, 1)
     caption = (
-        f"{METHODS[method].title} as `{setting}` varies, on "
+        f"{entry_of(method).title} as `{setting}` varies, on "
         f"{', '.join(dataset_heading(results, name) for name in datasets)}. "
         "Bars are standard errors over seeds. Choose a value by the upper panel only: the lower "
         "one is test data."
     )
-    return Plot(f"sweep_{method}_{setting}", caption, figure)
+    return Plot(f"sweep_{slug(Path(method).stem)}_{setting}", caption, figure)

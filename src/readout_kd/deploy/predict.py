@@ -3,22 +3,28 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from readout_kd.data.augment import plain_views
 from readout_kd.data.containers import Folder
 from readout_kd.data.decode import decode
 from readout_kd.data.layout import is_ignored
 from readout_kd.data.source import as_bytes
 from readout_kd.errors import UserError
-from readout_kd.networks.backbone import Network
-from readout_kd.networks.folding import fold_batch_norm
-from readout_kd.networks.weights import open_trained
-from readout_kd.runtime import Runtime
+from readout_kd.model_files import ONNX
+from readout_kd.provenance import usable_cores
+from readout_kd.records import MODEL
+from readout_kd.startup import quick_imports
+
+
+class Classifier(Protocol):
+    about: dict[str, Any]
+    batch_size: int
+
+    def logits(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """`pixels` is [images, size, size, RGB]."""
 
 
 class Prediction(NamedTuple):
@@ -44,13 +50,20 @@ def find_images(paths: Iterable[Path]) -> Iterator[Path]:
             yield path
 
 
-@torch.no_grad()
-def predict_files(model_path: Path, files: list[Path]) -> Iterator[Prediction | Unreadable]:
-    model, about = open_trained(model_path)
-    size, runtime = about["image_size"], Runtime.plain()
-    network = Network(model, size, freeze_bn=True).eval()
-    fold_batch_norm(model, network.blank_image())
-    network.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+def open_classifier(path: Path) -> Classifier:
+    """Each kind imports only its own runtime: torch takes seconds to start."""
+    if path.is_dir():
+        path /= ONNX if (path / ONNX).exists() else MODEL
+    with quick_imports():
+        if path.suffix.lower() == ".onnx":
+            from readout_kd.deploy.onnx_classifier import OnnxClassifier as Kind
+        else:
+            from readout_kd.deploy.torch_classifier import TorchClassifier as Kind  # type: ignore[assignment]
+    return Kind(path)
+
+
+def predict_files(classifier: Classifier, files: list[Path]) -> Iterator[Prediction | Unreadable]:
+    size, classes = classifier.about["image_size"], classifier.about["classes"]
 
     def read(path: Path) -> NDArray[np.uint8] | Unreadable:
         try:
@@ -60,10 +73,9 @@ def predict_files(model_path: Path, files: list[Path]) -> Iterator[Prediction | 
         except OSError as error:
             return Unreadable(path, error.strerror or str(error))
 
-    length = runtime.evaluation_batch(size)
-    with ThreadPoolExecutor(torch.get_num_threads()) as readers:
-        for start in range(0, len(files), length):
-            paths = files[start : start + length]
+    with ThreadPoolExecutor(usable_cores()) as readers:
+        for start in range(0, len(files), classifier.batch_size):
+            paths = files[start : start + classifier.batch_size]
             found = list(readers.map(read, paths))
             yield from (item for item in found if isinstance(item, Unreadable))
             images = [
@@ -73,7 +85,9 @@ def predict_files(model_path: Path, files: list[Path]) -> Iterator[Prediction | 
             ]
             if not images:
                 continue
-            pixels = runtime.upload(np.stack([pixels for _, pixels in images]))
-            best = network(plain_views(pixels)).logits.softmax(1).cpu().max(1)
-            for (path, _), probability, label in zip(images, *best, strict=True):
-                yield Prediction(path, about["classes"][label], float(probability))
+            logits = classifier.logits(np.stack([pixels for _, pixels in images]))
+            probabilities = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
+            for (path, _), label, chance in zip(
+                images, logits.argmax(1), probabilities, strict=True
+            ):
+                yield Prediction(path, classes[label], float(chance))

@@ -1,0 +1,1 @@
+"""Using a trained student: exporting it, and classifying files with it."""

@@ -1,0 +1,11 @@
+from pathlib import Path
+
+from readout_kd.progress import job_log
+from readout_kd.startup import quick_imports
+
+with job_log(snakemake.log[0]):
+    with quick_imports():
+        from readout_kd.deploy.export import export_best
+
+    folder = Path(snakemake.output.onnx).parent
+    export_best(map(Path, snakemake.input.trials), snakemake.params.origins, folder)
