@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image, ImageOps
 from scipy import stats
 
 from benchmarks.baseline.job import plain_run
@@ -22,7 +23,11 @@ SIZE, STEPS = (96, 300) if torch.cuda.is_available() else (64, 100)
 TRAIN = {"steps": STEPS, "batch_per_domain": 12, "eval_every": 100}
 
 
-def run(inputs: Inputs) -> None:
+def run(inputs: Inputs, shrunk: bool) -> None:
+    """At 224 px, PACS's files are as large as the input. `shrunk` keeps that so at this scale."""
+    if shrunk:
+        scratch = inputs.scratch / "shrunk"
+        inputs = Inputs(_shrink(inputs.data, scratch / "images"), scratch, inputs.weights)
     domains = inputs.store(SIZE).domains
     specs = [
         replace(inputs.spec(name, size=SIZE, **TRAIN), fold=Fold("benchmark", domain, seed))
@@ -36,11 +41,21 @@ def run(inputs: Inputs) -> None:
             scores = list(pool.map(side, [inputs] * len(specs), specs))
         sides.append(np.reshape(scores, (len(ALGORITHMS), len(SEEDS), -1)).mean(2))
     title = f"Held-out accuracy over all folds: {SIZE} px, {TRAIN}, {len(SEEDS)} seeds"
+    title += ", from shrunk files" if shrunk else ", from the original files"
     heading(title, "Algorithm", "Baseline", "Ours", "Difference", "95% interval")
     for name, plain, ours in zip(ALGORITHMS, *sides, strict=True):
         low, high = stats.ttest_rel(ours, plain).confidence_interval()
         means = [f"{seeds.mean():.1f} ± {stats.sem(seeds):.1f}" for seeds in (plain, ours)]
         row(name, *means, f"{(ours - plain).mean():+.1f}", f"[{low:+.1f}, {high:+.1f}]")
+
+
+def _shrink(data: Path, copy: Path) -> Path:
+    for path in data.glob("*/*/*"):
+        (folder := copy / path.parent.relative_to(data)).mkdir(parents=True, exist_ok=True)
+        with Image.open(path) as image:
+            small = ImageOps.cover(image.convert("RGB"), (SIZE, SIZE), Image.Resampling.BILINEAR)
+        small.save(folder / f"{path.name}.png")
+    return copy
 
 
 def _baseline(inputs: Inputs, spec: RunSpec) -> float:

@@ -115,11 +115,9 @@ class Network(nn.Module):
             maps = self.model.eval().forward_intermediates(self.blank_image())[1]
         self.train(self.training)
         count = len(maps)
-        if count < STAGES:
-            raise UserError(f"it has {count} stage outputs, and readouts need {STAGES}")
         if count <= STAGES + 2:
-            # A convolutional network, whose first outputs are its stem's.
-            ends = list(range(count - STAGES, count))
+            # The first outputs are the stem's. With too few stages, the first is read twice.
+            ends = [max(0, end) for end in range(count - STAGES, count)]
         else:
             ends = [count * quarter // STAGES - 1 for quarter in range(1, STAGES + 1)]
         self.taps = [ends[stage - 1] for stage in stages]
@@ -129,7 +127,9 @@ class Network(nn.Module):
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         with autocast(images.device, self.bf16):
             if self.taps:
-                body, maps = self.model.forward_intermediates(images, indices=self.taps)
+                indices = sorted(set(self.taps))
+                body, found = self.model.forward_intermediates(images, indices=indices)
+                maps = [found[indices.index(tap)] for tap in self.taps]
             else:
                 body, maps = self.model.forward_features(images), []
         body = body.to(images.dtype)

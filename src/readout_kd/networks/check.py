@@ -31,7 +31,7 @@ def check_model(key: str, name: str, weights: str, image_size: int, readouts: bo
     if readouts:
         try:
             _skeleton(name, image_size).tap_stages(tuple(range(1, STAGES + 1)))
-        except (UserError, AttributeError) as error:
+        except AttributeError as error:
             raise UserError(f"{key}.model: {name} can't have readouts: {error}") from error
     if weights not in (PRETRAINED, RANDOM):
         create_model(name, 2, image_size, Path(weights))
