@@ -1,6 +1,6 @@
 """Everything that defines one training run. The defaults are the paper's protocol."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from readout_kd.catalog import Part, Strict, bounded
@@ -21,6 +21,20 @@ class Augmentation(Strict):
     # The shares of images that get an effect, and that are blended with another.
     effects: float = bounded(0.0, ge=0, le=1)
     mix: float = bounded(0.0, ge=0, le=1)
+    # Steps over which those three and the crop grow from the paper's to the above.
+    ramp: int = bounded(0, ge=0)
+
+    def at(self, step: int) -> Self:
+        if step >= self.ramp:
+            return self
+        share, start = (step + 1) / self.ramp, Augmentation().min_crop_area
+        return replace(
+            self,
+            min_crop_area=max(self.min_crop_area, start + share * (self.min_crop_area - start)),
+            rotate=share * self.rotate,
+            effects=share * self.effects,
+            mix=share * self.mix,
+        )
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class Stream:
             [pool[rng.integers(len(pool), size=spec.batch_per_domain)] for pool in self.pools]
         )
         labels = self.store.labels[rows]
-        batch = draw_augmentation(rng, self.store.sizes[rows], spec.augment)
+        batch = draw_augmentation(rng, self.store.sizes[rows], spec.augment.at(position))
         if "partners" in batch:
             own = (labels[:, None] == np.arange(len(self.store.classes))).astype(np.float32)
             shares = batch["partner_shares"][:, None]

@@ -21,6 +21,9 @@ KNOWN_GOOD = {
         for depth in (18, 34, 50, 152)
         for size in (96, 224)
     ),
+    *((f"resnet{depth}.tv_in1k", PRETRAINED, 112) for depth in (18, 50)),
+    ("vit_small_patch14_dinov2.lvd142m", PRETRAINED, 112),
+    ("vit_base_patch14_dinov2.lvd142m", PRETRAINED, 224),
     ("vit_large_patch16_224.augreg_in21k_ft_in1k", PRETRAINED, 224),
     ("test_resnet", RANDOM, 16),
 }
