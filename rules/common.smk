@@ -168,11 +168,6 @@ def exported_runs(wildcards):
 
 
 @plainly
-def runs_behind_card(wildcards):
-    return jobs.runs_behind_card(export_folder(wildcards))
-
-
-@plainly
 def model_cards(wildcards):
     return [folder / "README.md" for folder in jobs.exports()]
 

@@ -22,8 +22,9 @@ rule export_model:
 
 
 rule model_card:
+    """It quotes other runs' scores, so it is redone whenever the report is."""
     input:
-        runs=runs_behind_card,
+        scores=f"{RESULTS}/summary/runs.csv",
         model=rules.export_model.output,
     output:
         card=f"{EXPORT}/README.md",

@@ -1,5 +1,5 @@
 import re
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
@@ -55,6 +55,33 @@ def test_the_papers_grid(name, teachers):
     assert sum(run.role == "teacher" for run in grid.runs) == teachers
     assert sum(run.role == "student" for run in grid.runs) == 48 * (1 + 2 * 7)
     assert len({grid.folder(run) for run in grid.runs}) == len(grid.runs)
+
+
+def test_the_laptops_recipe_is_the_gpus_at_another_scale():
+    scale = {"steps": 1, "eval_every": 1, "batch_per_domain": 2}
+    large, small = (
+        [(run.label, run.options, replace(run.train, **scale)) for run in shipped(name).runs]
+        for name in ("best", "best-cpu")
+    )
+    assert large == small
+
+
+def test_a_final_model_adds_one_fold_that_holds_nothing_out():
+    folds, final = (plan(f"{{final: {on}, seeds: [4, 2]}}") for on in ("false", "true"))
+    added = [run for run in final.runs if run not in folds.runs]
+    assert {(run.fold.held_out, run.fold.seed) for run in added} == {(None, 4)}
+    assert len(added) * 8 == len(folds.runs) == len(final.runs) - len(added)
+
+
+def test_a_domain_named_like_the_final_fold_keeps_its_own_folder():
+    planned = plan("final: true", {"pacs": ["_all", "all", "None"]})
+    assert len({planned.folder(run) for run in planned.runs}) == len(planned.runs)
+
+
+def test_a_bare_path_is_a_dataset():
+    for typed in ("./photos", "photos/", "data/photos.tar.gz"):
+        (dataset,) = read_experiment({"datasets": typed}).datasets
+        assert (dataset.name, dataset.path) == ("photos", Path(typed))
 
 
 def test_the_pins_are_the_papers_picks():

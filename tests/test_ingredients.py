@@ -75,6 +75,19 @@ def test_the_settings_are_the_shares_and_ranges_drawn():
     assert (drawn["partners"] != np.arange(count)).all()
 
 
+def test_a_ramp_leads_from_the_papers_views_to_the_full_ones(store):
+    full = Augmentation(min_crop_area=0.3, rotate=20, effects=0.5, mix=1)
+    ramped = replace(full, ramp=100)
+    halfway = ramped.at(49)
+    found = (halfway.min_crop_area, halfway.rotate, halfway.effects, halfway.mix)
+    assert found == pytest.approx((0.5, 10, 0.25, 0.5))
+    one, other = (Stream(store, replace(make_spec().stream, augment=a)) for a in (ramped, full))
+    np.testing.assert_allclose(one[9]["angles"], other[9]["angles"] / 10, rtol=1e-5)
+    np.testing.assert_equal(one[100], other[100])
+    # A captured step needs the same inputs from the first batch on.
+    assert one[0].keys() == other[0].keys()
+
+
 def test_mixed_targets_have_each_images_share(store):
     spec = replace(make_spec().stream, augment=Augmentation(mix=1))
     mixed, plain = Stream(store, spec)[0], Stream(store, make_spec().stream)[0]

@@ -126,6 +126,8 @@ class Dataset(Section):
     @classmethod
     def arrange(cls, given: Any) -> dict[str, Any]:
         given = super().arrange(given)
+        if given.keys() == {"name"} and "/" in str(given["name"]):
+            given = {"path": given["name"]}
         if "path" in given:
             name = _as_text(given.get("name", Path(str(given["path"])).name.split(".")[0]))
             return given | {"name": find_name(str(name), BENCHMARKS) or name}

@@ -7,7 +7,6 @@ Here a result is good if it records the settings, images, code and teacher that 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -87,14 +86,6 @@ class Jobs:
 
     def exported_runs(self, folder: Path) -> list[Path]:
         return [self.plan.folder(spec) / RECORD for spec in self._trials(folder)]
-
-    def runs_behind_card(self, folder: Path) -> list[Path]:
-        """A final model's card reports its method's runs on every fold."""
-        student = self._trials(folder)[0]
-        if student.fold.held_out is not None:
-            return self.exported_runs(folder)
-        kind = attrgetter("role", "label", "teacher", "fold.dataset")
-        return [self.plan.folder(s) / RECORD for s in self.plan.runs if kind(s) == kind(student)]
 
     def origins(self, folder: Path) -> dict[str, dict[str, str]]:
         """The models whose weights went into an export, since their licences bear on it."""

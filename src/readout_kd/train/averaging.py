@@ -30,13 +30,11 @@ class Average:
 
     @contextmanager
     def swapped_in(self) -> Iterator[None]:
-        self._swap()
-        yield
-        self._swap()
-
-    def _swap(self) -> None:
+        if not self.live:
+            yield
+            return
         # By value, because a captured graph holds the tensors themselves.
-        for live, averaged in zip(self.live, self.averaged, strict=True):
-            kept = live.clone()
-            live.copy_(averaged)
-            averaged.copy_(kept)
+        kept = [value.clone() for value in self.live]
+        torch._foreach_copy_(self.live, self.averaged)
+        yield
+        torch._foreach_copy_(self.live, kept)
