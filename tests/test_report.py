@@ -327,3 +327,11 @@ def test_the_latex_compiles(awkward):
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Missing character" not in (ROOT / "tables/all.log").read_text()
     assert r"a\_b \& 50\% & \$x\textasciicircum{}\$" in (ROOT / "tables/table06.tex").read_text()
+
+
+def test_a_labelled_entry_set_beside_the_paper_shows_how_it_differs():
+    config = CONFIG | {"methods": [{"method": "kd", "label": "mine", "feature_weight": 10}]}
+    write_results(config, DOMAINS, scores)
+    write_report(config)
+    (compared,) = ROOT.glob("tables/published_pacs*.md")
+    assert r"student mine: feature\_weight 10.0 (paper: 0.0)" in compared.read_text()

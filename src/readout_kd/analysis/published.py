@@ -70,7 +70,8 @@ def departures(results: Results, dataset: str, teacher: str | None) -> list[str]
     found += shared
     for spec in {(spec.role, spec.label): spec for spec in runs}.values():
         found += _model_departures(spec)
-        if spec.label == spec.method or spec.role == "teacher":
+        compared = results.student(spec.method, None)
+        if spec.role == "teacher" or (compared and compared.label == spec.label):
             own = _changes(asdict(spec.train), asdict(Training()))
             own += _changes(asdict(spec.options), asdict(entry_of(spec.method).options()))
             found += [f"{spec.role} {spec.label}: {c}" for c in own if c not in shared]
