@@ -32,11 +32,6 @@ def main() -> None:
         default=whole_job.STEPS,
         help="time this many of the baseline job's steps and project the rest",
     )
-    parser.add_argument(
-        "--full-size-files",
-        action="store_true",
-        help="compare accuracy on the original files, and not on copies of the input's size",
-    )
     arguments = parser.parse_args()
     parts = arguments.parts or ["steps", "decoding", *["job"] * bool(visible_gpus())]
     if unknown := set(parts) - set(PARTS):
@@ -61,7 +56,7 @@ def main() -> None:
             "job": lambda: whole_job.run(inputs, arguments.baseline_steps),
             "decoding": lambda: preparation.decoding(scratch),
             "scale": lambda: preparation.scale(scratch),
-            "accuracy": lambda: accuracy.run(inputs, shrunk=not arguments.full_size_files),
+            "accuracy": lambda: accuracy.run(inputs),
         }
         for part in parts:
             runners[part]()

@@ -211,7 +211,7 @@ def test_the_models_that_skip_that_check_would_pass_it():
     for name, weights, size in KNOWN_GOOD:
         check_model("student", name, weights, size, readouts=True)
     listed = {
-        (run.model, run.weights, run.image_size)
+        (run.model, run.weights, run.input_size)
         for path in CONFIGS.glob("*.yaml")
         for run in shipped(path.stem).runs
     }

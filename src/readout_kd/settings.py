@@ -98,6 +98,12 @@ class RunSpec:
     # The label of the teacher that this run is a candidate for, or learns from.
     teacher: str | None = None
     trial: int = 0
+    # Larger views are shrunk to this before the network sees them.
+    max_size: int | None = None
+
+    @property
+    def input_size(self) -> int:
+        return min(self.image_size, self.max_size or self.image_size)
 
     @property
     def name(self) -> str:

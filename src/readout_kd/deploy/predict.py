@@ -63,7 +63,8 @@ def open_classifier(path: Path) -> Classifier:
 
 
 def predict_files(classifier: Classifier, files: list[Path]) -> Iterator[Prediction | Unreadable]:
-    size, classes = classifier.about["image_size"], classifier.about["classes"]
+    about = classifier.about
+    size, classes = about.get("decode_size", about["image_size"]), about["classes"]
 
     def read(path: Path) -> NDArray[np.uint8] | Unreadable:
         try:

@@ -174,6 +174,7 @@ class Teacher(Model):
     label: Name
     # An algorithm for each dataset, or for all under "*", in place of selection.
     pin: dict[Name, Name] = {}
+    max_size: int | None = Field(None, ge=8)
 
     @classmethod
     def arrange(cls, given: Any) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def _size(spec: RunSpec) -> Size:
 
 def _scale(spec: RunSpec, sources: int) -> float:
     """A batch, in 224-pixel images."""
-    return sources * spec.train.batch_per_domain * (spec.image_size / 224) ** 2
+    return sources * spec.train.batch_per_domain * (spec.input_size / 224) ** 2
 
 
 def minutes(spec: RunSpec, sources: int, gpu: bool, threads: int, attempt: int) -> int:

@@ -143,6 +143,7 @@ class Plan:
                 train=self.experiment.training(fold.dataset, train, model.train, entry.train),
                 teacher=teacher,
                 trial=trial,
+                max_size=getattr(model, "max_size", None),
             )
 
 

@@ -19,11 +19,10 @@ KNOWN_GOOD = {
     *(
         (f"resnet{depth}.tv_in1k", PRETRAINED, size)
         for depth in (18, 34, 50, 152)
-        for size in (96, 224)
+        for size in (96, 112, 160, 224)
     ),
-    *((f"resnet{depth}.tv_in1k", PRETRAINED, 112) for depth in (18, 50)),
     ("vit_small_patch14_dinov2.lvd142m", PRETRAINED, 112),
-    ("vit_base_patch14_dinov2.lvd142m", PRETRAINED, 224),
+    ("vit_base_patch14_dinov2.lvd142m", PRETRAINED, 168),
     ("vit_large_patch16_224.augreg_in21k_ft_in1k", PRETRAINED, 224),
     ("test_resnet", RANDOM, 16),
 }
@@ -42,7 +41,8 @@ def check_models(experiment: Experiment) -> None:
     readouts = any(has_forecaster(entry.method) for entry in experiment.methods)
     requests: dict[Path, dict[str, Any]] = {}
     for key, entry in models.items():
-        if (entry.model, entry.weights, experiment.image_size) in KNOWN_GOOD:
+        size = min(experiment.image_size, getattr(entry, "max_size", None) or experiment.image_size)
+        if (entry.model, entry.weights, size) in KNOWN_GOOD:
             continue
         file = weights_file(entry.weights)
         if file and not file.is_file():
@@ -50,7 +50,8 @@ def check_models(experiment: Experiment) -> None:
         request = {
             "name": entry.model,
             "weights": str(file or entry.weights),
-            "image_size": experiment.image_size,
+            "image_size": size,
+            "size_key": "image_size" if size == experiment.image_size else f"{key}.max_size",
             "readouts": readouts and key == "student",
         }
         marker = PASSED / digest([request, version("timm"), file and file.stat().st_ctime_ns])

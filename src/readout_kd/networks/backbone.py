@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import timm
 import torch
+import torch.nn.functional as F
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -124,6 +125,8 @@ class Network(nn.Module):
         return [maps[tap].shape[1] for tap in self.taps]
 
     def forward(self, images: Tensor) -> Outputs:
+        if images.shape[-1] > self.image_size:
+            images = F.interpolate(images, self.image_size, mode="bilinear", antialias=True)
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         with autocast(images.device, self.bf16):
             if self.taps:
@@ -142,7 +145,7 @@ class Network(nn.Module):
 
 def build_network(spec: RunSpec, model: Any, runtime: Runtime) -> Network:
     """`model` on the device, in the form that runs fastest there."""
-    network = Network(model, spec.image_size, spec.train.freeze_bn, runtime.bf16)
+    network = Network(model, spec.input_size, spec.train.freeze_bn, runtime.bf16)
     if spec.train.freeze_bn:
         fold_batch_norm(model, network.blank_image())
     network.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

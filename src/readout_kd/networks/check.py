@@ -15,7 +15,9 @@ from readout_kd.settings import PRETRAINED, RANDOM
 SEARCHED_SIZES = 64
 
 
-def check_model(key: str, name: str, weights: str, image_size: int, readouts: bool) -> None:
+def check_model(
+    key: str, name: str, weights: str, image_size: int, readouts: bool, size_key: str = "image_size"
+) -> None:
     tagged = timm.list_models(pretrained=True)
     if name not in (known := [*timm.list_models(), *tagged]):
         raise UserError(f"{key}.model: timm has no model '{name}'. {suggest(name, known)}")
@@ -27,7 +29,7 @@ def check_model(key: str, name: str, weights: str, image_size: int, readouts: bo
         by_distance = sorted(others, key=lambda size: abs(size - image_size))
         even = (size for size in by_distance if size % 14 == 0 or size % 8 == 0)
         nearest = next((size for size in even if _takes(name, size)), native)
-        raise UserError(f"image_size: {name} can't take {image_size}. Did you mean {nearest}?")
+        raise UserError(f"{size_key}: {name} can't take {image_size}. Did you mean {nearest}?")
     if readouts:
         try:
             _skeleton(name, image_size).tap_stages(tuple(range(1, STAGES + 1)))

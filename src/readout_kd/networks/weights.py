@@ -32,12 +32,14 @@ def save_trained(model: Any, spec: RunSpec, classes: list[str], path: Path) -> N
     description = {
         "format": FORMAT,
         "model": spec.model,
-        "arguments": {"num_classes": len(classes), **size_arguments(spec.model, spec.image_size)},
+        "arguments": {"num_classes": len(classes), **size_arguments(spec.model, spec.input_size)},
         "classes": classes,
-        "image_size": spec.image_size,
+        "image_size": spec.input_size,
         "mean": model.pretrained_cfg["mean"],
         "std": model.pretrained_cfg["std"],
     }
+    if spec.input_size != spec.image_size:
+        description["decode_size"] = spec.image_size
     _save(model, path, {KEY: json.dumps(description)})
 
 

@@ -55,7 +55,7 @@ class Runtime:
         steps, mixed = steps or spec.train.steps, spec.train.precision == "auto"
         if not cls.plain().on_gpu:
             native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-            safe = spec.image_size >= MIN_SIZE_FOR_CPU_BF16
+            safe = spec.input_size >= MIN_SIZE_FOR_CPU_BF16
             return cls(torch.device("cpu"), bf16=mixed and native and safe)
         generation = torch.cuda.get_device_capability()[0]
         has_compiler = any(shutil.which(name) for name in (os.getenv("CC", "gcc"), "clang"))

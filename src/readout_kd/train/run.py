@@ -40,7 +40,7 @@ def build_method(
     # The network comes first, so that all methods of a seed start from the same one.
     torch.manual_seed(spec.fold.seed)
     classes = len(store.classes)
-    model = create_model(spec.model, classes, spec.image_size, weights, spec.train.dropout)
+    model = create_model(spec.model, classes, spec.input_size, weights, spec.train.dropout)
     width = teacher["features"].shape[-1] if teacher and "features" in teacher else None
     task = Task(classes, len(store.sources(spec.fold)), spec.train, runtime, width)
     return method_class(spec.method)(build_network(spec, model, runtime), task, spec.options)
