@@ -1,4 +1,4 @@
-# The paper's method and settings, at the image size of best-cpu.yaml and in no less time.
+# The paper's method and settings, in no less time than best-cpu.yaml takes.
 datasets: [pacs]
 seeds: [0]
 image_size: 112
@@ -7,5 +7,5 @@ teachers:
 algorithms: [erm]
 student: {model: resnet18.tv_in1k}
 methods: [kd_f_adj]
-train: {steps: 160, batch_per_domain: 12, eval_every: 160}
+train: {steps: 190, batch_per_domain: 12, eval_every: 190}
 resources: {threads: 1}
