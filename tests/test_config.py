@@ -201,6 +201,14 @@ def test_models_that_timm_cannot_build(name, size, message):
         check_model("student", name, "random", size, readouts=False)
 
 
+def test_a_teachers_max_size_is_what_its_model_must_take(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    teacher = "{model: vit_small_patch14_dinov2.lvd142m, max_size: %d}"
+    check_models(plan(f"{{image_size: 160, teachers: [{teacher % 112}]}}").experiment)
+    with pytest.raises(UserError, match=re.escape("teachers[0].max_size: vit_small")):
+        check_models(plan(f"teachers: [{teacher % 100}]").experiment)
+
+
 def test_a_model_is_checked_before_any_job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match=r"teachers\[0\].model.*Did you mean 'resnet50'"):

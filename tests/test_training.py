@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file
+from scipy.special import softmax
 from support import (
     FOLD,
     RUNNABLE,
@@ -21,12 +22,15 @@ from support import (
     randomise_norms,
     write_dataset,
 )
+from torchvision.transforms.v2.functional import resize
 
 from readout_kd.catalog import ALGORITHMS, METHODS
 from readout_kd.data.augment import training_images
 from readout_kd.data.feed import Feed
+from readout_kd.data.source import Source
 from readout_kd.data.stream import Stream
 from readout_kd.data.teacher_outputs import TeacherOutputs
+from readout_kd.deploy.predict import open_classifier, predict_files
 from readout_kd.errors import UserError
 from readout_kd.experiment.selection import describe_selection
 from readout_kd.records import RunRecord, best_by_validation
@@ -295,3 +299,22 @@ def test_the_forecaster_learns_which_images_the_student_gets_wrong(tmp_path):
     assert (
         roc_auc_score(saved["val_prediction"] == saved["val_label"], saved["val_forecast"]) > 0.75
     )
+
+
+def test_a_teacher_with_a_max_size_sees_shrunk_views_everywhere(store, tmp_path):
+    spec = replace(make_spec(role="teacher", model="test_vit"), image_size=48, max_size=32)
+    images = store.folder.parent / "images"
+    store = make_store(images, tmp_path / "store", size=48)
+    record = train_run(spec, store, tmp_path, runtime=CPU)
+    live, about = plain_timm(tmp_path / "model.safetensors")
+    assert about["arguments"]["img_size"] == 32
+
+    store_teacher_outputs(tmp_path, spec.stream, store, tmp_path / "outputs", CPU)
+    stored = TeacherOutputs(tmp_path / "outputs", record, spec.stream, store.content).read()
+    views = training_images(next(Feed(store, CPU)([Stream(store, spec.stream)[2]])))
+    np.testing.assert_allclose(stored["logits"][2], live(resize(views, [32, 32])), atol=1e-5)
+
+    saved, samples = np.load(tmp_path / "predictions.npz"), Source("x", images).listing.samples
+    files = [images / samples[row].name for row in saved["test_row"]]
+    found = [one.probability for one in predict_files(open_classifier(tmp_path), files)]
+    np.testing.assert_allclose(found, softmax(saved["test_logits"], 1).max(1), atol=1e-3)

@@ -93,6 +93,8 @@ def _model_departures(spec: RunSpec) -> list[str]:
         found.append(f"student {spec.model} (paper: ResNet-18)")
     if spec.role == "teacher" and not paper_teacher(spec.model):
         found.append(f"teacher {spec.model} (paper: ResNet-152)")
+    if spec.input_size != spec.image_size:
+        found.append(f"{spec.role} saw images of {spec.input_size} px")
     if spec.weights != PRETRAINED:
         start = "random weights" if spec.weights == RANDOM else Path(spec.weights).name
         found.append(f"{spec.role} started from {start}")
