@@ -335,3 +335,4 @@ def test_a_labelled_entry_set_beside_the_paper_shows_how_it_differs():
     write_report(config)
     (compared,) = ROOT.glob("tables/published_pacs*.md")
     assert r"student mine: feature\_weight 10.0 (paper: 0.0)" in compared.read_text()
+    assert "| KD | published |" in compared.read_text()

@@ -10,9 +10,10 @@ from readout_kd.analysis.paper_tables import (
     seeds_note,
     students_of,
 )
-from readout_kd.analysis.results import Results, dataset_title
+from readout_kd.analysis.results import Results, Series, dataset_title
 from readout_kd.analysis.statistics import Estimate, estimate, measured
 from readout_kd.analysis.table import Cell, Table
+from readout_kd.entries import entry_of
 from readout_kd.names import slug
 
 VLCS_NOTE = (
@@ -49,12 +50,7 @@ def _students(results: Results, dataset: str, teacher: str | None) -> Table:
                 for domain in results.plan.held_out[dataset]
             ]
             average = _average(results, "student", method, theirs, dataset)
-            _add(
-                table,
-                results.title(series),
-                by_domain(results, series, dataset),
-                [*figures, average],
-            )
+            _add(table, results, series, by_domain(results, series, dataset), [*figures, average])
     return table
 
 
@@ -77,7 +73,7 @@ def _teachers(results: Results, datasets: list[str], teacher: str) -> Table:
         figures = [
             _average(results, "teacher", results.method(series), theirs, d) for d in datasets
         ]
-        _add(table, results.title(series), ours, figures)
+        _add(table, results, series, ours, figures)
     return table
 
 
@@ -88,13 +84,16 @@ def _average(results: Results, role: str, method: str, teacher: str, dataset: st
     return paper.published(role, method, teacher, dataset, paper.AVERAGE)
 
 
-def _add(table: Table, title: str, ours: list[Cell], theirs: list[float | None]) -> None:
+def _add(
+    table: Table, results: Results, series: Series, ours: list[Cell], theirs: list[float | None]
+) -> None:
     if not any(theirs):
         return
     means = [cell.mean if isinstance(cell, Estimate) else None for cell in ours]
     gaps = [None if a is None or b is None else a - b for a, b in zip(means, theirs, strict=True)]
+    title = results.title(series)
     table.add([title, "ours", *ours])
-    table.add([title, "published", *theirs])
+    table.add([entry_of(results.method(series)).title, "published", *theirs])
     table.add([title, "difference", *gaps])
 
 
