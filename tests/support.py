@@ -20,6 +20,7 @@ FOLD = Fold("shapes", "d", 0)
 INGREDIENTS = {
     "head_lr": 3e-3,
     "schedule": "cosine",
+    "warm_up": 0.05,
     "average": 0.5,
     "augment": Augmentation(rotate=20, effects=0.5, mix=0.5),
 }

@@ -202,7 +202,7 @@ def test_every_algorithm_trains_a_transformer(store, name):
 
 
 @pytest.mark.parametrize(
-    "train", [{}, {"freeze_bn": False, "recipe": True, "schedule": "constant"}]
+    "train", [{}, {"freeze_bn": False, "recipe": True, "schedule": "constant", "warm_up": 0}]
 )
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_no_phase_syncs_with_the_host(store, name, train):

@@ -46,7 +46,8 @@ class Training(Strict):
     # None follows `lr`.
     head_lr: float | None = bounded(None, gt=0)
     schedule: Literal["constant", "cosine"] = "constant"
-    # The span of the weights' moving average, as a share of `steps`.
+    # Shares of `steps`: over which the rates rise, and that the weights' moving average spans.
+    warm_up: float = bounded(0.0, ge=0, le=1)
     average: float = bounded(0.0, ge=0, le=1)
     weight_decay: float = bounded(0.0, ge=0)
     dropout: float = bounded(0.0, ge=0, lt=1)

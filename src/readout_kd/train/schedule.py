@@ -6,25 +6,26 @@ from typing import Any
 import torch
 
 from readout_kd.methods.base import Method
+from readout_kd.settings import Training
 
-WARM_UP_SHARE = 0.05
 
-
-def cosine_factor(step: int, steps: int) -> float:
-    """Up in a straight line, and then down along half a cosine."""
-    warm_up = math.ceil(WARM_UP_SHARE * steps)
+def rate_factor(step: int, train: Training) -> float:
+    """Up in a straight line, and then level or down along half a cosine."""
+    warm_up = math.ceil(train.warm_up * train.steps)
     if step < warm_up:
         return (step + 1) / warm_up
-    return (1 + math.cos(math.pi * (step - warm_up) / (steps - warm_up))) / 2
+    if train.schedule == "constant":
+        return 1
+    return (1 + math.cos(math.pi * (step - warm_up) / (train.steps - warm_up))) / 2
 
 
 class Schedule:
     """Scales every rate of every one of a method's optimizers. Make it before the first step."""
 
     def __init__(self, method: Method[Any]) -> None:
-        self.steps = method.task.train.steps
+        self.train = method.task.train
         self.rates: list[tuple[torch.Tensor, float]] = []
-        if method.task.train.schedule == "constant":
+        if self.train.schedule == "constant" and not self.train.warm_up:
             return
         for optimizer in method.optimizers:
             for group in optimizer.param_groups:
@@ -35,4 +36,4 @@ class Schedule:
 
     def set_rates(self, step: int) -> None:
         for rate, peak in self.rates:
-            rate.fill_(peak * cosine_factor(step, self.steps))
+            rate.fill_(peak * rate_factor(step, self.train))
