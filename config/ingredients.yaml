@@ -8,7 +8,6 @@ methods:
   - {<<: *best, label: no_features, feature_weight: 0}
   - {<<: *best, label: no_average, average: 0}
   - {<<: *best, label: no_head_lr, head_lr: 2e-4}
-  - {<<: *best, label: no_warm_up, warm_up: 0}
   - {<<: *best, label: no_ramp, augment: {ramp: 0}}
   # μ* = 2 gives the teacher 88% of the loss on average, and ς* = 1 lets the forecaster matter.
   - {method: kd_f_adj, label: with_forecaster, feature_weight: 10, mu: 2, sigma: 1}
