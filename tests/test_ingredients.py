@@ -135,6 +135,14 @@ def test_the_schedule_is_torchs_warm_up_and_cosine_for_every_rate(store):
         schedule.step()
 
 
+def test_a_warm_up_alone_rises_and_stays_level(store):
+    spec = make_spec(steps=6, warm_up=0.5)
+    method = build_method(spec, store, None, CPU)
+    steps = run_steps(method, Feed(store, CPU), spec.stream)
+    rates = [float(method.optimizer.param_groups[0]["lr"]) for _ in steps]
+    assert rates == pytest.approx([1e-3 / 3, 2e-3 / 3, 1e-3, 1e-3, 1e-3, 1e-3])
+
+
 @pytest.mark.parametrize("model", ["test_resnet", "test_vit"])
 def test_adams_first_step_moves_only_the_classifier_by_head_lr(store, model):
     spec = make_spec(model=model, steps=1, lr=1e-4, head_lr=1e-2)

@@ -1,4 +1,4 @@
-"""The committed results of a real run. Every later release must read their format, 1."""
+"""Committed results of real runs, which every later release must read. pacs-quick is format 1."""
 
 import csv
 import shutil
@@ -31,6 +31,17 @@ def test_they_open_whole_and_give_the_committed_tables(results, monkeypatch):
     report.write_report(CONFIG)
     for name in ("summary/runs.csv", "tables/table07.csv", "tables/claims.csv"):
         assert (results.plan.root / name).read_text() == (STORED / name).read_text()
+
+
+@pytest.mark.parametrize("files", [["best-cpu"], ["equal-time"], ["best-cpu", "ingredients"]])
+def test_those_in_format_2_are_of_the_shipped_configs(files, monkeypatch):
+    config = {"name": files[-1]}
+    for name in files:
+        config |= yaml.safe_load((CHECKOUT / f"config/{name}.yaml").read_text())
+    monkeypatch.chdir(CHECKOUT)
+    results = Results(read_experiment(config))
+    assert results.records
+    assert not results.problems()
 
 
 def test_recorded_accuracies_follow_from_the_stored_predictions(results):
