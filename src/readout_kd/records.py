@@ -46,6 +46,14 @@ class RunRecord:
             and (not (folder / name).is_file() or file_digest(folder / name) != expected)
         ]
 
+    def sound_weights(self, folder: Path) -> Path:
+        if file_digest(weights := folder / MODEL) != self.files[MODEL]:
+            role = self.settings.role
+            raise UserError(
+                f"{weights} is damaged. Delete it, and the {role} will be trained again."
+            )
+        return weights
+
     def write(self, path: Path) -> None:
         write_json(path, {"format": FORMAT, **asdict(self)})
 

@@ -13,7 +13,7 @@ import timm
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-from readout_kd.artifacts import atomic, file_digest, write_json
+from readout_kd.artifacts import atomic, write_json
 from readout_kd.deploy.onnx_classifier import INPUT, OUTPUT, OnnxClassifier
 from readout_kd.deploy.torch_classifier import TorchClassifier
 from readout_kd.errors import UserError
@@ -36,9 +36,7 @@ def export_best(
     records = {path.parent: RunRecord.read(path) for path in trials}
     if (best := best_by_validation(records.values())) is None:
         raise UserError(f"There is no model to export to {folder}: its training diverged.")
-    weights = next(run / MODEL for run, record in records.items() if record is best)
-    if file_digest(weights) != best.files[MODEL]:
-        raise UserError(f"{weights} is damaged. Delete it, and the student will be trained again.")
+    weights = best.sound_weights(next(run for run, record in records.items() if record is best))
     model, about = open_trained(weights)
     with atomic(folder / ONNX) as draft:
         _write_onnx(model, about, draft)

@@ -8,17 +8,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from readout_kd.artifacts import file_digest
 from readout_kd.data.augment import training_images
 from readout_kd.data.feed import Feed
 from readout_kd.data.store import Store
 from readout_kd.data.stream import Arrays, Stream
 from readout_kd.data.teacher_outputs import TeacherOutputs
-from readout_kd.errors import UserError
 from readout_kd.networks.backbone import Network, build_network
 from readout_kd.networks.weights import open_trained
 from readout_kd.progress import Progress, log
-from readout_kd.records import MODEL, RECORD, RunRecord
+from readout_kd.records import RECORD, RunRecord
 from readout_kd.runtime import Runtime, Tensors, with_fallbacks
 from readout_kd.settings import StreamSpec
 
@@ -35,9 +33,7 @@ def store_teacher_outputs(
     features: bool = False,
 ) -> None:
     teacher = RunRecord.read(teacher_folder / RECORD)
-    weights = teacher_folder / MODEL
-    if file_digest(weights) != teacher.files[MODEL]:
-        raise UserError(f"{weights} is damaged. Delete it, and the teacher will be trained again.")
+    weights = teacher.sound_weights(teacher_folder)
     file = TeacherOutputs(path, teacher, stream, store.content, features)
 
     def attempt(runtime: Runtime) -> Arrays:
