@@ -184,7 +184,8 @@ def test_the_best_validated_weights_are_kept_not_the_last(store, tmp_path, monke
     long = train_run(make_spec(steps=10, freeze_bn=False), store, tmp_path / "long")
     short = train_run(make_spec(steps=6, freeze_bn=False), store, tmp_path / "short")
     assert long.best_step == 6
-    assert long.files["model.safetensors"] == short.files["model.safetensors"]
+    for name in ("model.safetensors", "predictions.npz"):
+        assert long.files[name] == short.files[name]
     with (tmp_path / "long/history.csv").open() as file:
         assert [row["step"] for row in csv.DictReader(file)] == ["3", "6", "9", "10"]
 

@@ -70,11 +70,14 @@ def fit(
     state: State,
     saved: SavedState,
     teacher: Arrays | None = None,
-) -> None:
-    """Train on from `state`, and leave `method` as it was at its best source validation."""
+) -> Arrays | None:
+    """Train on from `state`, and leave `method` as it was at its best source validation.
+
+    Returns that validation's predictions, unless an earlier attempt made them.
+    """
     validation = np.concatenate(feed.store.source_rows(stream.fold, "validation"))
     progress, note = Progress("Training", stream.steps, "step", state.step), ""
-    average = Average(method, state.averaged_weights)
+    average, best = Average(method, state.averaged_weights), None
     for reports in run_steps(method, feed, stream, teacher, state.step):
         state.step += 1
         average.update(state.step)
@@ -85,9 +88,9 @@ def fit(
             state.history.collect(state.step)
         if validate:
             with average.swapped_in():
-                val_acc = accuracy(predict(method, feed, validation))
-                if val_acc > state.best_accuracy:
-                    state.best_accuracy, state.best_step = val_acc, state.step
+                predictions = predict(method, feed, validation)
+                if (val_acc := accuracy(predictions)) > state.best_accuracy:
+                    best, state.best_accuracy, state.best_step = predictions, val_acc, state.step
                     state.best_weights.clear()  # Frees the last copy before the next is made.
                     state.best_weights = {k: v.clone() for k, v in method.state_dict().items()}
             state.history.close_interval(state.step, val_acc)
@@ -96,3 +99,4 @@ def fit(
             saved.save(state)
         progress.update(state.step, note)
     method.load_state_dict(state.best_weights)
+    return best

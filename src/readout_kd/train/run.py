@@ -120,8 +120,8 @@ def _train_and_save(
     """The record's scores or failure, and the seconds that earlier attempts spent."""
     folder, feed, state = saved.path.parent, Feed(store, method.task.runtime), saved.load()
     try:
-        fit(method, feed, spec.stream, state, saved, outputs)
-        outcome = _test_and_save(spec, method, feed, state.history, folder)
+        validated = fit(method, feed, spec.stream, state, saved, outputs)
+        outcome = _test_and_save(spec, method, feed, validated, state.history, folder)
         outcome["best_step"] = state.best_step
         held_out = ", held out %(test_acc).1f%%" if "test_acc" in outcome else ""
         log.info(f"Validation %(val_acc).1f%%{held_out}.", outcome)
@@ -137,16 +137,21 @@ def _train_and_save(
 
 
 def _test_and_save(
-    spec: RunSpec, method: Method[Any], feed: Feed, history: History, folder: Path
+    spec: RunSpec,
+    method: Method[Any],
+    feed: Feed,
+    validated: Arrays | None,
+    history: History,
+    folder: Path,
 ) -> dict[str, Any]:
     store = feed.store
-    if spec.role == "student":
+    if spec.role == "student" and method.network.bf16:
         # So that its scores are those of the saved model, as plain timm will run it.
-        method.network.bf16 = False
-    rows = {"val": np.concatenate(store.source_rows(spec.fold, "validation"))}
+        method.network.bf16, validated = False, None
+    validation = np.concatenate(store.source_rows(spec.fold, "validation"))
+    splits = {"val": validated or predict(method, feed, validation)}
     if spec.fold.held_out is not None:
-        rows["test"] = store.test_rows(spec.fold)
-    splits = {split: predict(method, feed, own) for split, own in rows.items()}
+        splits["test"] = predict(method, feed, store.test_rows(spec.fold))
     arrays = {
         f"{split}_{name}": _compact(name, values)
         for split, predictions in splits.items()
