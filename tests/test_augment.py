@@ -10,9 +10,9 @@ from scipy.stats import chisquare, ks_2samp
 from support import make_spec
 from torchvision import transforms
 
-from readout_kd.data.augment import apply_views
+from readout_kd.data.augment import apply_views, training_images
 from readout_kd.data.stream import Stream
-from readout_kd.data.views import draw_views, encode_views
+from readout_kd.data.views import draw_augmentation, draw_views, encode_views
 from readout_kd.settings import Augmentation
 
 SIZE, COUNT = 24, 200
@@ -46,6 +46,18 @@ def test_same_parameters_give_the_same_pixels(only):
     theirs = torch.stack([torchvision_view(*row) for row in zip(pixels, *views, strict=True)])
     assert (theirs - torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255).abs().max() > 0.1
     torch.testing.assert_close(ours, theirs, atol=5e-5, rtol=0)
+
+
+@pytest.mark.parametrize("at_once", [1, 7 * SIZE**2])
+def test_a_batch_is_the_same_whole_or_in_pieces(monkeypatch, at_once):
+    rng = np.random.default_rng(0)
+    settings = Augmentation(rotate=20, effects=0.5, mix=0.5)
+    batch = draw_augmentation(rng, np.full((30, 2), SIZE), settings)
+    batch["pixels"] = rng.integers(0, 256, (30, SIZE, SIZE, 3), dtype=np.uint8)
+    batch = {name: torch.from_numpy(values) for name, values in batch.items()}
+    whole = training_images(batch)
+    monkeypatch.setattr("readout_kd.data.augment.PIXELS_AT_ONCE_ON_CPU", at_once)
+    torch.testing.assert_close(training_images(batch), whole)
 
 
 @pytest.mark.parametrize("size", [(227, 227), (300, 400), (500, 280), (60, 400), (3, 5)])

@@ -4,6 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+# Few enough that the many passes over them stay in a CPU's cache.
+PIXELS_AT_ONCE_ON_CPU = 6 * 224**2
+
 
 def plain_views(pixels: Tensor) -> Tensor:
     """uint8 [images, size, size, RGB] to [images, RGB, size, size] in [0, 1]."""
@@ -12,12 +15,22 @@ def plain_views(pixels: Tensor) -> Tensor:
 
 def training_images(batch: dict[str, Tensor]) -> Tensor:
     """What the networks see of a stream's batch, student and teacher alike."""
-    images = apply_views(batch["pixels"], batch["views"], batch.get("angles"))
-    if "effects" in batch:
-        images = apply_effects(images, batch["effects"])
+    pixels = batch["pixels"]
+    if pixels.is_cpu:
+        count = max(1, PIXELS_AT_ONCE_ON_CPU // pixels.shape[1] ** 2)
+        starts = range(0, len(pixels), count)
+        images = torch.cat([_unmixed(batch, slice(start, start + count)) for start in starts])
+    else:
+        images = _unmixed(batch, slice(None))
     if "partners" in batch:
         images = images.lerp(images[batch["partners"]], batch["partner_shares"].view(-1, 1, 1, 1))
     return images
+
+
+def _unmixed(batch: dict[str, Tensor], some: slice) -> Tensor:
+    angles = batch["angles"][some] if "angles" in batch else None
+    images = apply_views(batch["pixels"][some], batch["views"][some], angles)
+    return apply_effects(images, batch["effects"][some]) if "effects" in batch else images
 
 
 def apply_views(pixels: Tensor, views: Tensor, angles: Tensor | None = None) -> Tensor:
@@ -27,8 +40,8 @@ def apply_views(pixels: Tensor, views: Tensor, angles: Tensor | None = None) -> 
     for slot in range(6):
         if slot == 3:
             images = _shift_hue(images, hue)
-        images = _blend(images, *weights[3 * slot : 3 * slot + 3])
-    return images.lerp(_grey(images), greyscale)
+        _blend_(images, *weights[3 * slot : 3 * slot + 3])
+    return images.lerp_(_grey(images), greyscale)
 
 
 def apply_effects(images: Tensor, effects: Tensor) -> Tensor:
@@ -67,27 +80,24 @@ def _crop(images: Tensor, box: Tensor, flip: Tensor, angles: Tensor | None) -> T
 
 def _grey(images: Tensor) -> Tensor:
     red, green, blue = images.split(1, dim=1)
-    return (0.2989 * red).add(green, alpha=0.587).add(blue, alpha=0.114)
+    return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
-def _blend(images: Tensor, own: Tensor, of_grey: Tensor, of_mean: Tensor) -> Tensor:
+def _blend_(images: Tensor, own: Tensor, of_grey: Tensor, of_mean: Tensor) -> None:
     grey = _grey(images)
-    target = torch.addcmul(of_mean * grey.mean((2, 3), keepdim=True), of_grey, grey)
-    return torch.addcmul(target, own, images).clamp_(0, 1)
+    mean = grey.mean((2, 3), keepdim=True)
+    images.mul_(own).add_(grey.mul_(of_grey).add_(of_mean * mean)).clamp_(0, 1)
 
 
 def _shift_hue(images: Tensor, shift: Tensor) -> Tensor:
     """Turn the colour wheel, keeping each pixel's largest and smallest channel values."""
     red, green, blue = images.split(1, dim=1)
-    value = red.maximum(green).maximum(blue)
-    chroma = value - red.minimum(green).minimum(blue)
-    scaled = torch.where(
-        red == value,
-        green - blue,
-        torch.where(green == value, blue - red + 2 * chroma, red - green + 4 * chroma),
-    )
-    turns = scaled / (6 * chroma).clamp_min(1e-12) + shift
+    value, least = red.maximum(green).maximum(blue), red.minimum(green).minimum(blue)
+    chroma = value - least
+    # The way round from red, in sixths of a turn times the chroma: forward if green exceeds blue.
+    from_red = (value - red).add_(green - least).add_(blue - least).copysign_(green - blue)
+    turns = from_red.div_((6 * chroma).clamp_min_(1e-12)).add_(shift)
     # A channel is full within a sixth of a turn of its own hue, and empty beyond a third.
     away = turns - torch.arange(3, device=images.device).view(3, 1, 1) / 3
-    fade = (away - away.round()).abs_().mul_(6).sub_(1).clamp_(0, 1)
-    return torch.addcmul(value, chroma, fade, value=-1)
+    fade = away.sub_(away.round()).abs_().mul_(-6).add_(1).clamp_(-1, 0)
+    return fade.mul_(chroma).add_(value)
