@@ -1,15 +1,19 @@
 import copy
 
+import numpy as np
 import pytest
 import timm
 import torch
 from safetensors.torch import save_file
-from support import randomise_norms
+from support import make_spec, randomise_norms
 from torch import nn
 
 from readout_kd.errors import UserError
-from readout_kd.networks.backbone import Network, create_model
+from readout_kd.networks import small_maps
+from readout_kd.networks.backbone import Network, build_network, create_model
 from readout_kd.networks.folding import FoldedConv, fold_batch_norm
+from readout_kd.networks.slow_kernels import avoid_slow_kernels
+from readout_kd.runtime import Runtime
 
 
 @pytest.mark.parametrize("name", ["resnet18", "test_resnet", "test_efficientnet", "test_byobnet"])
@@ -45,6 +49,44 @@ def test_a_convolution_that_also_feeds_a_shortcut_is_not_folded():
     fold_batch_norm(model, images)
     assert [type(model.first[0]), type(model.conv)] == [FoldedConv, nn.Conv2d]
     torch.testing.assert_close(model(images), before)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_small_map_is_convolved_as_torch_does_it(seed):
+    rng = np.random.default_rng(seed)
+    images, inputs, outputs, height, width = rng.integers(1, 8, 5).tolist()
+    stride = int(rng.integers(1, 4))
+    shapes = [(images, inputs, height, width), (outputs, inputs, 3, 3), (outputs,)]
+    tensors = [torch.tensor(rng.normal(size=shape), requires_grad=True) for shape in shapes]
+    results = [small_maps.convolve(*tensors, stride), torch.conv2d(*tensors, stride, 1)]
+    torch.testing.assert_close(*results)
+    gradients = [torch.autograd.grad(maps.relu_().square().sum(), tensors) for maps in results]
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet18", "regnetx_002", "tf_mobilenetv3_small_100", "test_convnext", "test_vit"]
+)
+def test_the_bf16_path_of_a_cpu_has_plain_timms_gradients(name):
+    torch.manual_seed(0)
+    plain, images = randomise_norms(create_model(name, 5, 64)).eval(), torch.rand(4, 3, 64, 64)
+    runtime = Runtime(torch.device("cpu"), bf16=True)
+    fast = build_network(make_spec(model=name, size=64), copy.deepcopy(plain), runtime).eval()
+    assert list(fast.model.state_dict()) == list(plain.state_dict())
+    outputs = fast(images).logits, plain((images - fast.mean) / fast.std)
+    for logits in outputs:
+        logits.logsumexp(1).sum().backward()
+    gradients = [torch.cat([p.grad.flatten() for p in m.parameters()]) for m in (fast, plain)]
+    for ours, exact in (outputs, gradients):
+        assert (ours - exact).norm() < 0.1 * exact.norm()
+
+
+@pytest.mark.parametrize("name", ["test_vit", "eva02_tiny_patch14_224", "efficientformerv2_s0"])
+def test_avoiding_slow_kernels_changes_nothing_in_fp32(name):
+    model, images = create_model(name, 5, 224).eval(), torch.rand(1, 3, 224, 224)
+    expected = model.forward_features(images)
+    avoid_slow_kernels(model, 224)
+    torch.testing.assert_close(model.forward_features(images), expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "test_efficientnet", "test_vit", "test_convnext"])

@@ -14,7 +14,8 @@ DECODING = ("data.decode", "data.layout", "data.prepare")
 TRAINING = (
     *("data.decode", "data.splits", "data.store", "data.views", "data.augment", "data.stream"),
     *("data.feed", "data.teacher_outputs", "methods.base"),
-    *("networks.backbone", "networks.folding", "networks.weights"),
+    *("networks.backbone", "networks.folding", "networks.small_maps", "networks.slow_kernels"),
+    "networks.weights",
     *(
         f"{p.parent.name}.{p.stem}"
         for name in ("train", "runtime")

@@ -8,11 +8,13 @@ import timm
 import torch
 import torch.nn.functional as F
 from safetensors import SafetensorError, safe_open
+from timm.models import ResNet
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from readout_kd.errors import UserError
 from readout_kd.networks.folding import fold_batch_norm
+from readout_kd.networks.slow_kernels import avoid_slow_kernels
 from readout_kd.runtime import Runtime, autocast
 from readout_kd.settings import RunSpec
 
@@ -127,7 +129,7 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Outputs:
         if images.shape[-1] > self.image_size:
             images = F.interpolate(images, self.image_size, mode="bilinear", antialias=True)
-        images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        images = (images - self.mean).div_(self.std).contiguous(memory_format=torch.channels_last)
         with autocast(images.device, self.bf16):
             if self.taps:
                 indices = sorted(set(self.taps))
@@ -148,9 +150,19 @@ def build_network(spec: RunSpec, model: Any, runtime: Runtime) -> Network:
     network = Network(model, spec.input_size, spec.train.freeze_bn, runtime.bf16)
     if spec.train.freeze_bn:
         fold_batch_norm(model, network.blank_image())
+    _pool_before_relu(model)
+    if runtime.bf16 and not runtime.on_gpu:
+        avoid_slow_kernels(model, spec.input_size)
     network.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if runtime.recompute:
         with suppress(AssertionError):  # A few of timm's models have no checkpointing.
             model.set_grad_checkpointing()
     runtime.compile_network(network)
     return network.train()
+
+
+def _pool_before_relu(model: Any) -> None:
+    """In a ResNet's stem the two commute, and the pooled maps are a quarter of the size."""
+    resnet = isinstance(model, ResNet)
+    if resnet and (type(model.act1), type(model.maxpool)) == (nn.ReLU, nn.MaxPool2d):
+        model.act1, model.maxpool = model.maxpool, model.act1

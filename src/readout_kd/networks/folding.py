@@ -11,6 +11,8 @@ import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 
+from readout_kd.networks import small_maps
+
 
 class FoldedConv(nn.Conv2d):
     # In a tuple, so that the norm isn't registered a second time as a child.
@@ -20,8 +22,10 @@ class FoldedConv(nn.Conv2d):
         (norm,) = self.norm
         scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
         centre = norm.running_mean if self.bias is None else norm.running_mean - self.bias
-        weight = self.weight * scale.view(-1, 1, 1, 1)
-        return self._conv_forward(input, weight, norm.bias - centre * scale)
+        weight, bias = self.weight * scale.view(-1, 1, 1, 1), norm.bias - centre * scale
+        if small_maps.suits(self, input):
+            return small_maps.convolve(input, weight, bias, self.stride[0])
+        return self._conv_forward(input, weight, bias)
 
 
 class SkippedNorm(nn.BatchNorm2d):
