@@ -4,12 +4,12 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import preparation, whole_job
+from benchmarks import commands, preparation, whole_job
 from benchmarks.harness import CORES, Inputs, write_photos
 from readout_kd.gpus import visible_gpus
 from readout_kd.provenance import processor, software
 
-PARTS = ("steps", "job", "decoding", "scale", "accuracy")
+PARTS = ("steps", "models", "job", "commands", "decoding", "scale", "accuracy")
 PACS_COUNTS = [2048, 2344, 1670, 3929]
 
 
@@ -48,11 +48,13 @@ def main() -> None:
     print(f"{processor()}, {CORES} cores, {gpu}. {software('torch', 'timm', 'pillow')}")
     with tempfile.TemporaryDirectory() as folder:
         scratch, data = Path(folder), arguments.data
-        if data is None and {"steps", "job"} & set(parts):
+        if data is None and {"steps", "models", "job"} & set(parts):
             data = write_photos(scratch / "images", PACS_COUNTS, 7, (227, 227))
         inputs = Inputs(data, scratch, arguments.weights)
         runners = {
             "steps": lambda: steps.run(inputs),
+            "models": lambda: steps.other_models(inputs),
+            "commands": lambda: commands.run(scratch),
             "job": lambda: whole_job.run(inputs, arguments.baseline_steps),
             "decoding": lambda: preparation.decoding(scratch),
             "scale": lambda: preparation.scale(scratch),

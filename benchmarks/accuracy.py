@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
 from scipy import stats
 
 from benchmarks.baseline.job import plain_run
@@ -21,43 +20,37 @@ from readout_kd.settings import Fold, RunSpec
 from readout_kd.train.run import train_run
 
 ALGORITHMS = ("mldg", "mmd", "erm")
-SEEDS = range(3)
+SEEDS = range(6)
 SIZE, STEPS = (96, 300) if torch.cuda.is_available() else (64, 100)
 TRAIN = {"steps": STEPS, "batch_per_domain": 12, "eval_every": 100}
 
 
 def run(inputs: Inputs) -> None:
-    title = f"Held-out accuracy over all folds: {SIZE} px, {TRAIN}, {len(SEEDS)} seeds"
-    sides = [seed_means(side, inputs) for side in (_baseline, _ours)]
-    sides.append(seed_means(_baseline, shrunk(inputs)))
-    heading(title, "Algorithm", "Baseline", "Ours", "Baseline, shrunk files", "Ours less baseline")
-    for name, plain, ours, small in zip(ALGORITHMS, *sides, strict=True):
+    heading(
+        f"Held-out accuracy over all folds: {SIZE} px, {TRAIN}, {len(SEEDS)} seeds",
+        *("Algorithm", "Baseline", "Ours", "Difference, with its paired 95% interval", "By seed"),
+    )
+    for name in ALGORITHMS:
+        plain, ours = (_seed_means(side, inputs, name) for side in (_baseline, _ours))
         low, high = stats.ttest_rel(ours, plain).confidence_interval()
-        means = [f"{seeds.mean():.1f} ± {stats.sem(seeds):.1f}" for seeds in (plain, ours, small)]
-        row(name, *means, f"{(ours - plain).mean():+.1f} [{low:+.1f}, {high:+.1f}]")
+        row(
+            name,
+            *(f"{seeds.mean():.1f} ± {stats.sem(seeds):.1f}" for seeds in (plain, ours)),
+            f"{(ours - plain).mean():+.1f} [{low:+.1f}, {high:+.1f}]",
+            ", ".join(f"{a:.1f} → {b:.1f}" for a, b in zip(plain, ours, strict=True)),
+        )
 
 
-def seed_means(side: Callable[[Inputs, RunSpec], float | None], inputs: Inputs) -> NDArray[Any]:
-    """[algorithms, seeds]"""
-    domains = inputs.store(SIZE).domains
+def _seed_means(
+    side: Callable[[Inputs, RunSpec], float | None], inputs: Inputs, algorithm: str
+) -> NDArray[Any]:
     specs = [
-        replace(inputs.spec(name, size=SIZE, **TRAIN), fold=Fold("benchmark", domain, seed))
-        for name, seed, domain in product(ALGORITHMS, SEEDS, domains)
+        replace(inputs.spec(algorithm, size=SIZE, **TRAIN), fold=Fold("benchmark", domain, seed))
+        for seed, domain in product(SEEDS, inputs.store(SIZE).domains)
     ]
-    with ProcessPoolExecutor(min(CORES, len(SEEDS) * len(domains)), get_context("spawn")) as pool:
+    with ProcessPoolExecutor(min(CORES, len(specs)), get_context("spawn")) as pool:
         scores = list(pool.map(side, [inputs] * len(specs), specs))
-    return np.reshape(scores, (len(ALGORITHMS), len(SEEDS), -1)).mean(2)
-
-
-def shrunk(inputs: Inputs) -> Inputs:
-    """Files of the input's size, as PACS's are at 224 px, so that crops are as soft as ours."""
-    copy = inputs.scratch / "shrunk"
-    for path in inputs.data.glob("*/*/*"):
-        (folder := copy / path.parent.relative_to(inputs.data)).mkdir(parents=True, exist_ok=True)
-        with Image.open(path) as image:
-            small = ImageOps.cover(image.convert("RGB"), (SIZE, SIZE), Image.Resampling.BILINEAR)
-        small.save(folder / f"{path.name}.png")
-    return replace(inputs, data=copy)
+    return np.reshape(scores, (len(SEEDS), -1)).mean(1)
 
 
 def _baseline(inputs: Inputs, spec: RunSpec) -> float:

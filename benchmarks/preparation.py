@@ -3,8 +3,6 @@
 import json
 import resource
 import shutil
-import subprocess
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -12,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.commands import time_command
 from benchmarks.harness import CORES, heading, in_fresh_process, row, write_photos
 from readout_kd.data.prepare import prepare
 from readout_kd.data.source import Source
@@ -59,16 +58,7 @@ def scale(scratch: Path) -> None:
         seconds, megabytes = in_fresh_process(_prepare, root, scratch / "store")
         shutil.rmtree(scratch / "store")
         (scratch / "many.json").write_text(json.dumps({"datasets": [{"path": "many"}]}))
-        command = [
-            Path(sys.executable).with_name("readout-kd"),
-            "run",
-            "-n",
-            "--configfile",
-            "many.json",
-        ]
-        started = time.perf_counter()
-        subprocess.run(command, cwd=scratch, check=True, capture_output=True)
-        dry_run = time.perf_counter() - started
+        dry_run = time_command(scratch, "run", "-n", "--configfile", "many.json")
         row(f"{count:,}", f"{1000 * seconds / count:.3f}", f"{megabytes:.0f}", f"{dry_run:.1f}")
         shutil.rmtree(root)
 

@@ -30,6 +30,8 @@ WARM_UP = 10 if ON_GPU else 2
 # One whole turn of the student and the forecaster.
 CYCLE = 50
 FORWARD = "teacher outputs"
+# A shared CPU's speed drifts by the minute, so the sides take turns.
+CPU_ROUNDS = 3
 
 
 class Case(NamedTuple):
@@ -37,6 +39,15 @@ class Case(NamedTuple):
     model: str = STUDENT
     size: int = 224
     bf16: bool = False
+
+
+OTHER_MODELS = [
+    Case("erm", "mobilenetv3_large_100", 128),
+    Case("erm", "efficientnet_b0", 112),
+    Case("erm", "convnext_atto", 160),
+    Case("erm", "vit_tiny_patch16_224", 144),
+    Case("erm", "resnet50", 80),
+]
 
 
 class Timing(NamedTuple):
@@ -50,30 +61,36 @@ def run(inputs: Inputs) -> None:
 
 
 def _on_cpu(inputs: Inputs) -> None:
-    heading(
-        "ResNet-18 step of 96 images, loading included",
-        "Size",
-        "fp32 ms",
-        "bf16 autocast ms",
-        "Ours ms",
-        "Ratio",
-    )
-    for size in (224, 96):
-        inputs.store(size)
-        cases = [Case("erm", size=size), Case("erm", size=size, bf16=True)]
-        plain, autocast = in_fresh_process(time_baseline, inputs, cases).values()
-        (ours,) = in_fresh_process(time_ours, inputs, cases[:1]).values()
-        row(
-            size,
-            f"{plain.ms:.0f}",
-            f"{autocast.ms:.0f}",
-            f"{ours.ms:.0f}",
-            f"{plain.ms / ours.ms:.2f}×",
-        )
-    kd, adjusted = in_fresh_process(
-        time_ours, inputs, [Case(m, size=96) for m in ("kd", "kd_f_adj")]
-    ).values()
+    _compare(inputs, "ERM", [Case("erm"), Case("erm", size=96)], CPU_ROUNDS)
+    pair = [Case(method, size=96) for method in ("kd", "kd_f_adj")]
+    kd, adjusted = in_fresh_process(time_ours, inputs, pair).values()
     print(f"\nkd_f_adj takes {adjusted.ms / kd.ms:.2f}× the time of kd at 96 px.")
+
+
+def other_models(inputs: Inputs) -> None:
+    _compare(inputs, "Models and sizes that weren't tuned to", OTHER_MODELS, rounds=1)
+
+
+def _compare(inputs: Inputs, title: str, cases: list[Case], rounds: int) -> None:
+    heading(
+        f"{title}: a step of 96 images, as the median of {rounds}",
+        *("Model", "Size", "fp32 ms", "bf16 autocast ms", "Ours ms", "Ratio", "Each round's"),
+    )
+    for case in cases:
+        inputs.store(case.size)
+        times = []
+        for _ in range(rounds):
+            plain = in_fresh_process(time_baseline, inputs, [case, case._replace(bf16=True)])
+            ours = in_fresh_process(time_ours, inputs, [case])
+            times.append([timing.ms for timing in (*plain.values(), *ours.values())])
+        medians = np.median(times, axis=0)
+        row(
+            case.model,
+            case.size,
+            *(f"{ms:.0f}" for ms in medians),
+            f"{medians[0] / medians[2]:.2f}×",
+            ", ".join(f"{slow / fast:.2f}" for slow, _, fast in times),
+        )
 
 
 def _on_gpu(inputs: Inputs) -> None:
