@@ -64,6 +64,20 @@ def test_a_small_map_is_convolved_as_torch_does_it(seed):
     torch.testing.assert_close(*gradients)
 
 
+def test_small_maps_allow_second_and_per_image_gradients():
+    torch.manual_seed(0)
+    shapes = [(2, 2, 3, 3), (2, 2, 3, 3), (2,)]
+    tensors = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    assert torch.autograd.gradgradcheck(small_maps.convolve, (*tensors, 1))
+
+    def per_image(convolve):
+        gradient = torch.func.grad(lambda x: convolve(x[None], *tensors[1:], 1).square().sum())
+        return torch.vmap(gradient)(tensors[0])
+
+    plain = per_image(lambda *arguments: torch.conv2d(*arguments, 1))
+    torch.testing.assert_close(per_image(small_maps.convolve), plain)
+
+
 @pytest.mark.parametrize(
     "name", ["resnet18", "regnetx_002", "tf_mobilenetv3_small_100", "test_convnext", "test_vit"]
 )
@@ -71,7 +85,8 @@ def test_the_bf16_path_of_a_cpu_has_plain_timms_gradients(name):
     torch.manual_seed(0)
     plain, images = randomise_norms(create_model(name, 5, 64)).eval(), torch.rand(4, 3, 64, 64)
     runtime = Runtime(torch.device("cpu"), bf16=True)
-    fast = build_network(make_spec(model=name, size=64), copy.deepcopy(plain), runtime).eval()
+    built = build_network(make_spec(model=name, size=64), copy.deepcopy(plain), runtime)
+    fast = copy.deepcopy(built).eval()  # A copy must use its own weights.
     assert list(fast.model.state_dict()) == list(plain.state_dict())
     outputs = fast(images).logits, plain((images - fast.mean) / fast.std)
     for logits in outputs:

@@ -27,7 +27,7 @@ def suits(conv: nn.Conv2d, input: Tensor) -> bool:
 
 def convolve(input: Tensor, weight: Tensor, bias: Tensor, stride: int) -> Tensor:
     """A 3 × 3 convolution with a padding of 1. In channels-last, the permutations are free."""
-    patches = _Patches.apply(input.permute(0, 2, 3, 1), stride)
+    patches = _Patches.apply(F.pad(input.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1)), stride)
     maps = F.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias)
     # An in-place ReLU may follow, whose backward pass is slow on a view.
     return maps.permute(0, 3, 1, 2).clone()
@@ -39,13 +39,18 @@ def _windows(padded: Tensor, stride: int) -> Tensor:
 
 
 class _Patches(torch.autograd.Function):
-    """`unfold`'s own backward pass is several times slower."""
+    """Each window as a row. `unfold`'s own backward pass takes ten times as long."""
+
+    # So that a method may use `torch.func`, as it can with any other layer.
+    generate_vmap_rule = True
 
     @staticmethod
-    def forward(ctx: Any, maps: Tensor, stride: int) -> Tensor:
-        padded = F.pad(maps, (0, 0, 1, 1, 1, 1))
-        ctx.shape, ctx.stride = padded.shape, stride
+    def forward(padded: Tensor, stride: int) -> Tensor:
         return _windows(padded, stride).flatten(3)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.shape, ctx.stride = inputs[0].shape, inputs[1]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
@@ -54,4 +59,4 @@ class _Patches(torch.autograd.Function):
         gradient = gradient.reshape(windows.shape)
         for row, column in product(range(3), repeat=2):
             windows[:, :, :, row, column].add_(gradient[:, :, :, row, column])
-        return padded[:, 1:-1, 1:-1], None
+        return padded, None
