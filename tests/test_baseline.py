@@ -38,8 +38,9 @@ def test_both_sides_make_the_same_updates(store, name, monkeypatch, request):
     torch.testing.assert_close(model.state_dict(), network.model.state_dict(), atol=1e-8, rtol=0)
 
 
-@pytest.mark.parametrize(("every_split", "evaluations"), [(True, 3), (False, 2)])
-def test_the_baselines_evaluation_schedule(store, every_split, evaluations):
-    accuracy, times = plain_run(store.folder.parent / "images", make_spec(), None, 0, every_split)
+@pytest.mark.parametrize(("every_split", "workers", "evaluations"), [(True, 1, 3), (False, 0, 2)])
+def test_the_baselines_evaluation_schedule(store, every_split, workers, evaluations):
+    images = store.folder.parent / "images"
+    accuracy, times = plain_run(images, make_spec(), None, workers, every_split)
     assert 0 <= accuracy <= 100
     assert len(times) == evaluations

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -60,22 +61,32 @@ def plain_run(
     np.random.seed(spec.fold.seed)
     parts, held_out = domain_parts(data, spec), spec.fold.held_out
     classes = len(parts[held_out]["train"].dataset.classes)
-    model = plain_model(spec.model, classes, spec.image_size, weights)
-    update = plain_update(spec.method, model, len(parts) - 1)
     loaders = {
         (domain, name): DataLoader(
-            part, EVALUATION_BATCH, num_workers=workers, persistent_workers=workers > 0
+            part,
+            EVALUATION_BATCH,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            generator=torch.Generator(),
         )
         for domain, own in parts.items()
         for name, part in own.items()
         if every_split or (name == "train") == (domain == held_out)
     }
+    # As in DomainBed, workers are forked before there is a model, and load ahead between uses.
+    ready = {key: iter(loader) for key, loader in loaders.items()}
+    stream = training_batches(parts, spec, workers)
+    if workers:
+        stream = chain([next(stream)], stream)
+    model = plain_model(spec.model, classes, spec.image_size, weights)
+    update = plain_update(spec.method, model, len(parts) - 1)
     best, times = (-1.0, 0.0), []
-    for step, batches in enumerate(training_batches(parts, spec, workers)):
+    for step, batches in enumerate(stream):
         update(batches)
-        due = step % spec.train.eval_every == 0 and (every_split or step > 0)
-        if due or step == spec.train.steps - 1:
-            scores = {key: _accuracy(model.eval(), loader) for key, loader in loaders.items()}
+        last = step == spec.train.steps - 1
+        if last or (step % spec.train.eval_every == 0 and (every_split or step > 0)):
+            scores = {key: _accuracy(model.eval(), ahead) for key, ahead in ready.items()}
+            ready = {} if last else {key: iter(loader) for key, loader in loaders.items()}
             training_mode(model)
             validation = np.mean([scores[d, "validation"] for d in parts if d != held_out])
             if validation > best[0]:
@@ -85,6 +96,6 @@ def plain_run(
 
 
 @torch.no_grad()
-def _accuracy(model: Any, loader: Any) -> float:
-    right = sum((model(x.to(DEVICE)).argmax(1).cpu() == y).sum().item() for x, y in loader)
-    return 100 * right / len(loader.dataset)
+def _accuracy(model: Any, batches: Iterator[Any]) -> float:
+    right = torch.cat([model(x.to(DEVICE)).argmax(1).cpu() == y for x, y in batches])
+    return 100 * right.sum().item() / len(right)
