@@ -32,12 +32,13 @@ def main() -> None:
         default=whole_job.STEPS,
         help="time this many of the baseline job's steps and project the rest",
     )
+    parser.add_argument("--seeds", type=int, default=6, help="for accuracy; at least 2")
     arguments = parser.parse_args()
     parts = arguments.parts or ["steps", "decoding", *["job"] * bool(visible_gpus())]
     if unknown := set(parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(unknown)}")
-    if "accuracy" in parts and not (arguments.data and arguments.weights):
-        parser.error("accuracy needs --data and --weights")
+    if "accuracy" in parts and not (arguments.data and arguments.weights and arguments.seeds > 1):
+        parser.error("accuracy needs --data, --weights and at least 2 seeds")
 
     # Not at the top: each timed process imports this file, and must pay for torch itself.
     import torch
@@ -58,7 +59,7 @@ def main() -> None:
             "job": lambda: whole_job.run(inputs, arguments.baseline_steps),
             "decoding": lambda: preparation.decoding(scratch),
             "scale": lambda: preparation.scale(scratch),
-            "accuracy": lambda: accuracy.run(inputs),
+            "accuracy": lambda: accuracy.run(inputs, range(arguments.seeds)),
         }
         for part in parts:
             runners[part]()

@@ -20,37 +20,36 @@ from readout_kd.settings import Fold, RunSpec
 from readout_kd.train.run import train_run
 
 ALGORITHMS = ("mldg", "mmd", "erm")
-SEEDS = range(6)
 SIZE, STEPS = (96, 300) if torch.cuda.is_available() else (64, 100)
 TRAIN = {"steps": STEPS, "batch_per_domain": 12, "eval_every": 100}
 
 
-def run(inputs: Inputs) -> None:
+def run(inputs: Inputs, seeds: range) -> None:
     heading(
-        f"Held-out accuracy over all folds: {SIZE} px, {TRAIN}, {len(SEEDS)} seeds",
+        f"Held-out accuracy over all folds: {SIZE} px, {TRAIN}, {len(seeds)} seeds",
         *("Algorithm", "Baseline", "Ours", "Difference, with its paired 95% interval", "By seed"),
     )
     for name in ALGORITHMS:
-        plain, ours = (_seed_means(side, inputs, name) for side in (_baseline, _ours))
+        plain, ours = (_seed_means(side, inputs, name, seeds) for side in (_baseline, _ours))
         low, high = stats.ttest_rel(ours, plain).confidence_interval()
         row(
             name,
-            *(f"{seeds.mean():.1f} ± {stats.sem(seeds):.1f}" for seeds in (plain, ours)),
+            *(f"{scores.mean():.1f} ± {stats.sem(scores):.1f}" for scores in (plain, ours)),
             f"{(ours - plain).mean():+.1f} [{low:+.1f}, {high:+.1f}]",
             ", ".join(f"{a:.1f} → {b:.1f}" for a, b in zip(plain, ours, strict=True)),
         )
 
 
 def _seed_means(
-    side: Callable[[Inputs, RunSpec], float | None], inputs: Inputs, algorithm: str
+    side: Callable[[Inputs, RunSpec], float | None], inputs: Inputs, algorithm: str, seeds: range
 ) -> NDArray[Any]:
     specs = [
         replace(inputs.spec(algorithm, size=SIZE, **TRAIN), fold=Fold("benchmark", domain, seed))
-        for seed, domain in product(SEEDS, inputs.store(SIZE).domains)
+        for seed, domain in product(seeds, inputs.store(SIZE).domains)
     ]
     with ProcessPoolExecutor(min(CORES, len(specs)), get_context("spawn")) as pool:
         scores = list(pool.map(side, [inputs] * len(specs), specs))
-    return np.reshape(scores, (len(SEEDS), -1)).mean(1)
+    return np.reshape(scores, (len(seeds), -1)).mean(1)
 
 
 def _baseline(inputs: Inputs, spec: RunSpec) -> float:
