@@ -126,7 +126,12 @@ def test_a_full_disk_loses_nothing(train, monkeypatch, caplog):
 
 def test_two_live_copies_train_once(train, tmp_path, monkeypatch):
     whole, fit = train("erm", "whole"), run.fit
-    monkeypatch.setattr(run, "fit", lambda *a: [(tmp_path / f"pid{os.getpid()}").touch(), fit(*a)])
+
+    def noted(*arguments):
+        (tmp_path / f"pid{os.getpid()}").touch()
+        return fit(*arguments)
+
+    monkeypatch.setattr(run, "fit", noted)
     for process in [in_a_process(lambda: train("erm", "shared")) for _ in range(2)]:
         process.join()
         assert process.exitcode == 0
