@@ -1,4 +1,4 @@
-"""Each command that users type, on datasets, sizes and models that the code wasn't tuned to."""
+"""Each command that users type, on datasets, sizes and models unlike the paper's."""
 
 import json
 import shutil

@@ -68,7 +68,7 @@ def _on_cpu(inputs: Inputs) -> None:
 
 
 def other_models(inputs: Inputs) -> None:
-    _compare(inputs, "Models and sizes that weren't tuned to", OTHER_MODELS, rounds=1)
+    _compare(inputs, "Other models and sizes", OTHER_MODELS, rounds=1)
 
 
 def _compare(inputs: Inputs, title: str, cases: list[Case], rounds: int) -> None:
