@@ -10,6 +10,7 @@ from readout_kd.catalog import BEST_DG, METHODS
 from readout_kd.data.prepare import prepare
 from readout_kd.data.source import Source
 from readout_kd.data.store import Store
+from readout_kd.entries import entry_of
 from readout_kd.settings import Augmentation, Fold, RunSpec, Training
 
 DOMAINS = ("a", "b", "c", "d")
@@ -53,7 +54,7 @@ def make_store(source, folder, size=16, name="shapes"):
 def make_spec(
     method="erm", options=None, model="test_resnet", size=16, role="student", recipe=False, **train
 ):
-    entry = METHODS[method]
+    entry = entry_of(method)
     if options is None and "student_steps" in entry.options.__dataclass_fields__:
         options = {"student_steps": 2, "forecaster_steps": 2}
     if recipe:

@@ -4,29 +4,16 @@ from dataclasses import replace
 
 import pytest
 import torch
-from support import (
-    RUNNABLE,
-    make_spec,
-    make_store,
-    random_teacher,
-    randomise_norms,
-    write_dataset,
-)
+from support import RUNNABLE, make_spec, make_store, write_dataset
+from updates import STEPS, train
 
-from readout_kd.data.feed import Feed
 from readout_kd.data.teacher_outputs import TeacherOutputs
-from readout_kd.methods.erm import ERM
 from readout_kd.records import RunRecord
 from readout_kd.runtime.device import MIN_STEPS_TO_COMPILE, Runtime
-from readout_kd.train.loop import run_steps
-from readout_kd.train.resume import SavedState
-from readout_kd.train.run import build_method, train_run
+from readout_kd.train.run import train_run
 from readout_kd.train.teacher_outputs import store_teacher_outputs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-# Each phase is then warmed up, captured, and replayed on other batches.
-STEPS = 14
 
 
 @pytest.fixture(scope="module")
@@ -41,34 +28,12 @@ def fast():
     return Runtime.detect(make_spec(steps=MIN_STEPS_TO_COMPILE))
 
 
-def train(spec, store, runtime, resident=True):
-    """What every update reported, and how far each part of the method moved."""
-    feed, teacher = Feed(store, runtime, resident), random_teacher(spec, store)
-    method = build_method(spec, store, None, runtime, teacher)
-    randomise_norms(method)
-    start = {name: value.clone() for name, value in method.state_dict().items()}
-    reports = [report for step in run_steps(method, feed, spec.stream, teacher) for report in step]
-    moves = {}
-    for name, value in method.state_dict().items():
-        moves.setdefault(name.split(".")[0], []).append((value - start[name]).float().ravel())
-    return reports, {part: torch.cat(values) for part, values in moves.items()}
-
-
 def compare(spec, store, runtime, loss_tolerance, move_tolerance):
     eager = train(spec, store, replace(runtime, bf16=False, compiled=False, captured=False))
     reports, moves = train(spec, store, runtime)
     torch.testing.assert_close(reports, eager[0], rtol=loss_tolerance, atol=loss_tolerance)
     for part, expected in eager[1].items():
         assert (moves[part] - expected).norm() < move_tolerance * expected.norm(), part
-
-
-@pytest.mark.parametrize("settings", [{}, {"freeze_bn": False, "recipe": True}])
-@pytest.mark.parametrize("name", RUNNABLE)
-def test_capture_changes_no_bit(store, fast, name, settings):
-    spec = make_spec(name, size=32, steps=STEPS, **settings)
-    captured = replace(fast, compiled=False)
-    eager = train(spec, store, replace(captured, captured=False))
-    torch.testing.assert_close(train(spec, store, captured), eager, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("name", "recipe"), [*((name, False) for name in RUNNABLE), ("kd", True)])
@@ -111,40 +76,3 @@ def test_captured_teacher_outputs_match_eager_ones(store, fast, tmp_path):
             TeacherOutputs(tmp_path / "outputs", record, spec.stream, store.content).read()
         )
     torch.testing.assert_close(*logits, rtol=1e-3, atol=1e-4)
-
-
-class Interrupted(BaseException):
-    pass
-
-
-@pytest.mark.parametrize("name", ["kd_f_adj", "cdann"])
-def test_a_captured_run_resumes_to_the_same_weights(store, tmp_path, monkeypatch, name):
-    spec = make_spec(name, size=32, steps=30, dropout=0.1, recipe=True)
-    monkeypatch.setattr(TeacherOutputs, "read", lambda _: random_teacher(spec, store))
-    teacher = train_run(make_spec(role="teacher", size=32), store, tmp_path / "teacher")
-    arguments = {"teacher": teacher, "teacher_outputs": tmp_path}
-    whole = train_run(spec, store, tmp_path / "whole", **arguments)
-    save = SavedState.save
-
-    def save_and_stop(self, state):
-        if state.step == 15:
-            save(self, state)
-            raise Interrupted
-
-    monkeypatch.setattr(SavedState, "is_due", True)
-    monkeypatch.setattr(SavedState, "save", save_and_stop)
-    with pytest.raises(Interrupted):
-        train_run(spec, store, tmp_path / "parts", **arguments)
-    assert train_run(spec, store, tmp_path / "parts", **arguments).files == whole.files
-
-
-def test_a_step_that_cannot_be_captured_runs_eagerly(store, fast, tmp_path, monkeypatch):
-    spec = make_spec(size=32, steps=STEPS, dropout=0.1)
-    expected = train_run(spec, store, tmp_path / "captured")
-    loss = ERM.loss
-    monkeypatch.setattr(
-        ERM, "loss", lambda self, batch: batch.labels.sum().item() * 0 + loss(self, batch)
-    )
-    record = train_run(spec, store, tmp_path / "eager")
-    assert (expected.environment["captured"], record.environment["captured"]) == (True, False)
-    assert record.files == expected.files

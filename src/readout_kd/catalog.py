@@ -107,6 +107,8 @@ class Entry:
     min_sources: int = 1
     distils: bool = False
     part: Part = "train"
+    # Whether an update may be recorded once and replayed, without running its Python again.
+    replayable: bool = True
 
 
 def _distiller(title: str, code: str, options: type[Strict], part: Part = "student") -> Entry:

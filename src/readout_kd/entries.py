@@ -66,7 +66,14 @@ def _read_entry(path: str, source: bytes) -> Entry:
         if not isinstance(line, ast.Expr | ast.Pass)
     ]
     options: type[Strict] = make_dataclass("Options", settings, bases=(base.options,), frozen=True)
-    return replace(base, title=method.name, code=f"{path}:{method.name}", options=options)
+    return replace(
+        base,
+        title=method.name,
+        code=f"{path}:{method.name}",
+        options=options,
+        # Never inherited: replaying ordinary PyTorch code can be wrong without any error.
+        replayable="replayable = True" in map(ast.unparse, method.body),
+    )
 
 
 def _classes(parent: ast.Module | ast.ClassDef) -> list[ast.ClassDef]:

@@ -1,7 +1,7 @@
 """What every method provides. Most define only `loss`.
 
-An update must keep its shapes fixed and never read a value back from the device: on a GPU each
-phase is recorded once as a graph, and its Python doesn't run again.
+A replayable method must keep its shapes fixed, change its state in place and never read a value
+back from the device: on a GPU each phase is recorded once, and its Python doesn't run again.
 """
 
 import sys

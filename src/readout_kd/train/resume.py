@@ -15,7 +15,7 @@ from readout_kd.progress import log
 from readout_kd.runtime import Tensors
 from readout_kd.train.history import History
 
-FORMAT = 1
+FORMAT = 2
 # Saves are spaced so as to take this share of the time, on a fast disk or a slow one.
 SHARE_OF_TIME = 0.015
 MIN_SECONDS_BETWEEN_SAVES = 2.0
@@ -68,6 +68,7 @@ class SavedState:
             log.warning("%s is damaged (%s), so this run starts again.", self.path, error)
             return State()
         self.method.load_state_dict(saved["method"])
+        _restore_attributes(self.method, saved["attributes"])
         for optimizer, moments in zip(self.method.optimizers, saved["optimizers"], strict=True):
             # The groups are this machine's own: they say whether Adam can be captured.
             optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
@@ -87,6 +88,7 @@ class SavedState:
         progress = {"seconds": state.seconds + began - self.started, "history": vars(state.history)}
         saved = {
             "method": self.method.state_dict(),
+            "attributes": _plain_attributes(self.method),
             "optimizers": [optimizer.state_dict()["state"] for optimizer in self.method.optimizers],
             "random": self.method.task.runtime.random_state(),
             "state": vars(state) | progress,
@@ -99,6 +101,26 @@ class SavedState:
         self.saved = time.monotonic()
         self.cost = self.saved - began
         self.seconds_saving += self.cost
+
+
+def _plain_attributes(method: Method[Any]) -> dict[str, Any]:
+    """Counters and running values that a user's method keeps outside its buffers."""
+    return {
+        name: value.detach() if torch.is_tensor(value) else value
+        for name, value in vars(method).items()
+        if type(value) in (bool, int, float, torch.Tensor)
+    }
+
+
+def _restore_attributes(method: Method[Any], attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        own = getattr(method, name, None)
+        if torch.is_tensor(own) and own.requires_grad:
+            own.detach().copy_(value)  # An optimizer may hold this very tensor.
+        elif torch.is_tensor(value):
+            setattr(method, name, value.to(getattr(own, "device", method.task.runtime.device)))
+        else:
+            setattr(method, name, value)
 
 
 def remove_saved_states(folder: Path) -> None:

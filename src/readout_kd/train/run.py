@@ -15,6 +15,7 @@ from readout_kd.data.feed import Feed
 from readout_kd.data.store import Store
 from readout_kd.data.stream import Arrays
 from readout_kd.data.teacher_outputs import TeacherOutputs
+from readout_kd.entries import entry_of
 from readout_kd.errors import Diverged, UserError
 from readout_kd.methods.base import Method, Task, method_class
 from readout_kd.networks.backbone import build_network, create_model
@@ -91,12 +92,19 @@ def train_run(
     with exclusive(folder):
         record = _finished_before(spec, inputs, folder)
         if record is None:
-            record = with_fallbacks(attempt, runtime or Runtime.detect(spec))
+            record = with_fallbacks(attempt, _safe_for(trained, runtime or Runtime.detect(spec)))
             record.write(folder / FINISHED)
         record.write(folder / RECORD)
         remove_saved_states(folder)
         remove_drafts(folder)
     return record
+
+
+def _safe_for(spec: RunSpec, runtime: Runtime) -> Runtime:
+    if not runtime.captured or entry_of(spec.method).replayable:
+        return runtime
+    log.info("Not capturing steps, since %s doesn't say `replayable = True`.", spec.method)
+    return replace(runtime, captured=False)
 
 
 def _finished_before(spec: RunSpec, inputs: dict[str, str], folder: Path) -> RunRecord | None:
