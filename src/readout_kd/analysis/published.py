@@ -77,12 +77,12 @@ def departures(results: Results, dataset: str, teacher: str | None) -> list[str]
             found += [f"{spec.role} {spec.label}: {c}" for c in own if c not in shared]
     for entry in experiment.teachers:
         if entry.label == teacher:
-            count = len(experiment.candidates(entry, dataset))
+            candidates = experiment.candidates(entry, dataset)
             found.append(
-                f"teacher pinned to {pinned}"
-                if (pinned := experiment.pinned(entry, dataset))
-                else f"teacher chosen from {count} algorithms per fold by source validation "
-                "(paper: from 8 per dataset by held-out accuracy)"
+                f"teacher pinned to {candidates[0].label}"
+                if len(candidates) == 1
+                else f"teacher chosen from {len(candidates)} algorithms per fold by source "
+                "validation (paper: from 8 per dataset by held-out accuracy)"
             )
     return list(dict.fromkeys(found))
 
