@@ -43,9 +43,10 @@ def main() -> None:
     # Not at the top: each timed process imports this file, and must pay for torch itself.
     import torch
 
-    from benchmarks import accuracy, steps
+    from benchmarks import accuracy, cpu_steps, gpu_steps
 
-    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    on_gpu = torch.cuda.is_available()
+    steps, gpu = (gpu_steps, torch.cuda.get_device_name()) if on_gpu else (cpu_steps, "no GPU")
     print(f"{processor()}, {CORES} cores, {gpu}. {software('torch', 'timm', 'pillow')}")
     with tempfile.TemporaryDirectory() as folder:
         scratch, data = Path(folder), arguments.data
