@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks import commands, preparation, whole_job
 from benchmarks.harness import CORES, Inputs, write_photos
-from readout_kd.gpus import visible_gpus
-from readout_kd.provenance import processor, software
+from readout_kd.util.gpus import visible_gpus
+from readout_kd.util.provenance import processor, software
 
 PARTS = ("steps", "models", "job", "commands", "decoding", "scale", "accuracy")
 PACS_COUNTS = [2048, 2344, 1670, 3929]

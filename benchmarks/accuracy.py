@@ -16,7 +16,7 @@ from scipy import stats
 
 from benchmarks.baseline.job import plain_run
 from benchmarks.harness import CORES, Inputs, heading, row
-from readout_kd.settings import Fold, RunSpec
+from readout_kd.spec.settings import Fold, RunSpec
 from readout_kd.train.run import train_run
 
 ALGORITHMS = ("mldg", "mmd", "erm")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.harness import CORES, heading, row, write_photos
-from readout_kd.records import RECORD, RunRecord
+from readout_kd.spec.records import RECORD, RunRecord
 
 STEPS = 20
 

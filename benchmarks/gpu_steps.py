@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.harness import STUDENT, Inputs, heading, in_fresh_process, row
 from benchmarks.step_cases import CYCLE, FORWARD, OTHER_MODELS, VIT, Case, baseline_steps, our_steps
-from readout_kd.catalog import ALGORITHMS
+from readout_kd.spec.catalog import ALGORITHMS
 
 MODELS = (STUDENT, "resnet152", VIT)
 # Long enough to hold the capture of DANN's two phases.

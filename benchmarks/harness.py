@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from readout_kd.catalog import METHODS
-from readout_kd.data.prepare import prepare
-from readout_kd.data.source import Source
-from readout_kd.data.store import Store
-from readout_kd.provenance import usable_cores
-from readout_kd.settings import RANDOM, Fold, RunSpec, Training
+from readout_kd.batches.store import ImageStore
+from readout_kd.datasets.prepare import prepare
+from readout_kd.datasets.source import Source
+from readout_kd.spec.catalog import METHODS
+from readout_kd.spec.settings import RANDOM, Fold, RunSpec, Training
+from readout_kd.util.provenance import usable_cores
 
 Result = TypeVar("Result")
 
@@ -30,10 +30,10 @@ class Inputs:
     # The student's. Only the accuracy comparison needs real ones.
     weights: Path | None = None
 
-    def store(self, size: int) -> Store:
+    def store(self, size: int) -> ImageStore:
         if not (folder := self.scratch / f"store{size}").exists():
             prepare(Source("benchmark", self.data), size, folder, CORES)
-        return Store(folder)
+        return ImageStore(folder)
 
     def spec(self, method: str, model: str = STUDENT, size: int = 224, **train: Any) -> RunSpec:
         fold = Fold("benchmark", self.store(size).domains[0], 0)

@@ -12,8 +12,8 @@ from PIL import Image
 
 from benchmarks.commands import time_command
 from benchmarks.harness import CORES, heading, in_fresh_process, row, write_photos
-from readout_kd.data.prepare import prepare
-from readout_kd.data.source import Source
+from readout_kd.datasets.prepare import prepare
+from readout_kd.datasets.source import Source
 
 SIZE = 224
 

@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.baseline.job import domain_parts, training_batches
 from benchmarks.baseline.updates import DEVICE, plain_model, plain_update
 from benchmarks.harness import STUDENT, Inputs
-from readout_kd.data.feed import Feed
+from readout_kd.batches.feed import Feed
 from readout_kd.runtime import Runtime
 from readout_kd.train.loop import run_steps
 from readout_kd.train.run import build_method

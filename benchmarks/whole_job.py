@@ -29,7 +29,7 @@ def run(inputs: Inputs, baseline_steps: int) -> None:
 
 
 def _ours(inputs: Inputs) -> None:
-    from readout_kd.startup import quick_imports
+    from readout_kd.util.startup import quick_imports
 
     with quick_imports():
         from readout_kd.train.run import train_run

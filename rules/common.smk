@@ -1,4 +1,4 @@
-# Reads the config, and connects the rules to `readout_kd.experiment.jobs`.
+# Reads the config, and connects the rules to `readout_kd.plan.jobs`.
 
 import json
 import os
@@ -7,13 +7,11 @@ from functools import cache, wraps
 from pathlib import Path
 
 from readout_kd.errors import UserError
-from readout_kd.experiment import costs
-from readout_kd.experiment.config import read_experiment
-from readout_kd.experiment.config_files import refuse_repeated_keys, with_default_name
-from readout_kd.experiment.jobs import Jobs
-from readout_kd.experiment.plan import config_record, results_folder
-from readout_kd.gpus import cluster_has_gpus, visible_gpus
-from readout_kd.progress import last_error
+from readout_kd.config.experiment import read_experiment
+from readout_kd.config.files import refuse_repeated_keys, with_default_name
+from readout_kd.plan.jobs import Jobs
+from readout_kd.plan.grid import config_record, results_folder
+from readout_kd.util.progress import last_error
 
 if not workflow.overwrite_configfiles:
 
@@ -58,33 +56,6 @@ wildcard_constraints:
     student=r"[\w.@/-]+",
 
 
-def runs_here():
-    """Only meaningful once the DAG is being built."""
-    return workflow.local_exec and not workflow.remote_exec
-
-
-def gpus_per_job(wildcards=None):
-    return int(experiment.resources.gpu and (workflow.local_exec or cluster_has_gpus()))
-
-
-def training_threads(wildcards):
-    """Few enough that every local GPU can have a job."""
-    gpus = len(local_gpus()) if experiment.resources.gpu else 0
-    share = max(1, workflow.cores // gpus) if gpus else experiment.resources.threads
-    return min(experiment.resources.threads, share)
-
-
-@cache
-def local_gpus():
-    return visible_gpus() if runs_here() else []
-
-
-def limit_local_gpu_jobs():
-    """One job to a GPU. At parse time every run looks local, and by `onstart` it is too late."""
-    if local_gpus() and workflow.global_resources.get("gpu").value is None:
-        workflow.register_resource("gpu", len(local_gpus()))
-
-
 def user_forced():
     asked = workflow.dag_settings
     return bool(asked.forceall or asked.forcetargets or asked.forcerun)
@@ -122,17 +93,6 @@ class Planned:
 
     def arguments(self, wildcards):
         return json.dumps(self.job(wildcards).arguments, sort_keys=True)
-
-    def minutes(self, wildcards, threads, attempt):
-        return costs.minutes(*self._size(wildcards), threads, attempt)
-
-    def memory(self, wildcards, attempt):
-        return costs.memory_mb(*self._size(wildcards), attempt, self.job(wildcards).holds_features)
-
-    def _size(self, wildcards):
-        spec = self.job(wildcards).sized_like
-        sources = set(jobs.datasets[spec.fold.dataset].domains) - {spec.fold.held_out}
-        return spec, len(sources), gpus_per_job() > 0
 
 
 @plainly

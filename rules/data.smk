@@ -45,10 +45,9 @@ rule prepare:
         "resources/logs/prepare/{dataset}/{size}px.log",
     conda:
         "../envs/tools.yaml"
-    threads: lambda wildcards: workflow.cores if runs_here() else 4
+    threads: preparation_threads
     resources:
-        mem_mb=lambda wildcards, attempt: 4000 * attempt,
-        runtime=lambda wildcards, attempt: 60 * attempt,
+        **preparation_resources(STORE),
     params:
         job=STORE.arguments,
     script:

@@ -13,8 +13,7 @@ rule export_model:
     conda:
         "../envs/train.yaml"
     resources:
-        mem_mb=lambda wildcards, attempt: 4000 * attempt,
-        runtime=lambda wildcards, attempt: 15 * attempt,
+        **export_resources(),
     params:
         origins=lambda wildcards: jobs.origins(export_folder(wildcards)),
     script:

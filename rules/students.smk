@@ -13,9 +13,7 @@ rule train_student:
         "../envs/train.yaml"
     threads: training_threads
     resources:
-        gpu=gpus_per_job,
-        mem_mb=STUDENT.memory,
-        runtime=STUDENT.minutes,
+        **training_resources(STUDENT),
     params:
         job=STUDENT.arguments,
     script:

@@ -16,9 +16,7 @@ rule train_teacher:
         "../envs/train.yaml"
     threads: training_threads
     resources:
-        gpu=gpus_per_job,
-        mem_mb=TEACHER.memory,
-        runtime=TEACHER.minutes,
+        **training_resources(TEACHER),
     params:
         job=TEACHER.arguments,
     script:
@@ -56,9 +54,7 @@ rule teacher_outputs:
         "../envs/train.yaml"
     threads: training_threads
     resources:
-        gpu=gpus_per_job,
-        mem_mb=OUTPUTS.memory,
-        runtime=OUTPUTS.minutes,
+        **training_resources(OUTPUTS),
     params:
         job=OUTPUTS.arguments,
     script:

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from readout_kd.catalog import BEST_DG, METHODS
-from readout_kd.data.prepare import prepare
-from readout_kd.data.source import Source
-from readout_kd.data.store import Store
-from readout_kd.entries import entry_of
-from readout_kd.settings import Augmentation, Fold, RunSpec, Training
+from readout_kd.batches.store import ImageStore
+from readout_kd.datasets.prepare import prepare
+from readout_kd.datasets.source import Source
+from readout_kd.spec.catalog import BEST_DG, METHODS
+from readout_kd.spec.entries import entry_of
+from readout_kd.spec.settings import Augmentation, Fold, RunSpec, Training
 
 DOMAINS = ("a", "b", "c", "d")
 CLASSES = ("bars", "dots", "rows")
@@ -48,7 +48,7 @@ def write_dataset(root, domains=DOMAINS, classes=CLASSES, per_class=8, seed=0, s
 
 def make_store(source, folder, size=16, name="shapes"):
     prepare(Source(name, source), size, folder, workers=1)
-    return Store(folder)
+    return ImageStore(folder)
 
 
 def make_spec(

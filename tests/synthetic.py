@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from readout_kd.artifacts import file_digest, write_json
-from readout_kd.entries import has_forecaster
-from readout_kd.experiment.config import read_experiment
-from readout_kd.experiment.plan import Plan, contest_of, description_path
-from readout_kd.records import RunRecord, best_by_validation
+from readout_kd.config.experiment import read_experiment
+from readout_kd.plan.grid import Plan, description_path, teacher_fold_of
+from readout_kd.spec.entries import has_forecaster
+from readout_kd.spec.records import RunRecord, best_by_validation
+from readout_kd.util.files import file_digest, write_json
 
 ENVIRONMENT = {
     "hardware": "none",
@@ -42,7 +42,9 @@ def write_results(config, domains, scores, classes=("cat", "dog"), images=40, in
         _write_files(spec, folder, rng, val_acc, len(classes), images, intervals)
         inputs = {"data": spec.fold.dataset}
         if spec.role == "student" and spec.teacher:
-            teacher = best_by_validation(records[run] for run in plan.contests[contest_of(spec)])
+            teacher = best_by_validation(
+                records[run] for run in plan.candidates[teacher_fold_of(spec)]
+            )
             inputs["teacher"] = teacher.files["model.safetensors"]
         files = {name: file_digest(folder / name) for name in ("history.csv", "predictions.npz")}
         files["model.safetensors"] = f"{spec.name} {val_acc}"

@@ -10,10 +10,10 @@ from scipy.stats import chisquare, ks_2samp
 from support import make_spec
 from torchvision import transforms
 
-from readout_kd.data.augment import apply_views, training_images
-from readout_kd.data.stream import Stream
-from readout_kd.data.views import draw_augmentation, draw_views, encode_views
-from readout_kd.settings import Augmentation
+from readout_kd.batches.augment import apply_views, training_images
+from readout_kd.batches.stream import Stream
+from readout_kd.batches.views import draw_augmentation, draw_views, encode_views
+from readout_kd.spec.settings import Augmentation
 
 SIZE, COUNT = 24, 200
 COLOUR = (TF.adjust_brightness, TF.adjust_contrast, TF.adjust_saturation, TF.adjust_hue)
@@ -56,7 +56,7 @@ def test_a_batch_is_the_same_whole_or_in_pieces(monkeypatch, at_once):
     batch["pixels"] = rng.integers(0, 256, (30, SIZE, SIZE, 3), dtype=np.uint8)
     batch = {name: torch.from_numpy(values) for name, values in batch.items()}
     whole = training_images(batch)
-    monkeypatch.setattr("readout_kd.data.augment.PIXELS_AT_ONCE_ON_CPU", at_once)
+    monkeypatch.setattr("readout_kd.batches.augment.PIXELS_AT_ONCE_ON_CPU", at_once)
     torch.testing.assert_close(training_images(batch), whole)
 
 

@@ -7,9 +7,9 @@ from support import make_spec, randomise_norms
 
 from benchmarks.baseline import updates
 from benchmarks.baseline.job import plain_run
-from readout_kd.catalog import ALGORITHMS
 from readout_kd.methods.base import Batch
 from readout_kd.runtime import Runtime
+from readout_kd.spec.catalog import ALGORITHMS
 from readout_kd.train.run import build_method
 
 pytestmark = pytest.mark.skipif(updates.DEVICE.type != "cpu", reason="compares on the CPU")

@@ -9,7 +9,7 @@ import torch
 from support import RUNNABLE, make_spec, random_teacher
 from updates import STEPS, train
 
-from readout_kd.data.teacher_outputs import TeacherOutputs
+from readout_kd.batches.teacher_cache import TeacherCache
 from readout_kd.methods.erm import ERM
 from readout_kd.runtime import Runtime
 from readout_kd.train.resume import SavedState
@@ -85,7 +85,7 @@ def test_a_run_resumes_to_the_same_weights(
 ):
     spec = users_spec(name) if name in UNREPLAYABLE else make_spec(name, dropout=0.1, recipe=True)
     spec = replace(spec, train=replace(spec.train, steps=30))
-    monkeypatch.setattr(TeacherOutputs, "read", lambda _: random_teacher(spec, store))
+    monkeypatch.setattr(TeacherCache, "read", lambda _: random_teacher(spec, store))
     teacher = train_run(make_spec(role="teacher"), store, tmp_path / "teacher")
     arguments = {"teacher": teacher, "teacher_outputs": tmp_path, "runtime": captured}
     whole = train_run(spec, store, tmp_path / "whole", **arguments)

@@ -5,19 +5,19 @@ from pathlib import Path
 import pytest
 import yaml
 
-from readout_kd.catalog import METHODS
-from readout_kd.data.benchmarks import BENCHMARKS
+from readout_kd.config import experiment as config
+from readout_kd.config.experiment import read_experiment
+from readout_kd.config.files import refuse_repeated_keys, with_default_name
+from readout_kd.config.model_check import KNOWN_GOOD, check_models
+from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
-from readout_kd.experiment import config
-from readout_kd.experiment.config import read_experiment
-from readout_kd.experiment.config_files import refuse_repeated_keys, with_default_name
-from readout_kd.experiment.plan import Plan
-from readout_kd.experiment.preflight import KNOWN_GOOD, check_models
 from readout_kd.networks.check import check_model
-from readout_kd.settings import Augmentation, Training
+from readout_kd.plan.grid import Plan
+from readout_kd.spec.catalog import METHODS
+from readout_kd.spec.settings import Augmentation, Training
 
 CONFIGS = Path(__file__).parent.parent / "config"
-DOMAINS = {name: benchmark.domains for name, benchmark in BENCHMARKS.items()}
+DOMAINS = {name: benchmark.domains for name, benchmark in BUILT_IN.items()}
 
 
 def plan(text, domains=DOMAINS):
@@ -98,8 +98,8 @@ def test_the_pins_are_the_papers_picks():
 def test_ablations_share_teachers_and_their_outputs():
     grid = shipped("ablations")
     outputs = {grid.teacher_outputs(run) for run in grid.runs if METHODS[run.method].distils}
-    assert len(outputs) <= 2 * len(grid.contests)
-    assert len(grid.runs) > 15 * len(grid.contests)
+    assert len(outputs) <= 2 * len(grid.candidates)
+    assert len(grid.runs) > 15 * len(grid.candidates)
 
 
 @pytest.mark.parametrize(

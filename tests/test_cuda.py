@@ -7,9 +7,9 @@ import torch
 from support import RUNNABLE, make_spec, make_store, write_dataset
 from updates import STEPS, train
 
-from readout_kd.data.teacher_outputs import TeacherOutputs
-from readout_kd.records import RunRecord
+from readout_kd.batches.teacher_cache import TeacherCache
 from readout_kd.runtime.device import MIN_STEPS_TO_COMPILE, Runtime
+from readout_kd.spec.records import RunRecord
 from readout_kd.train.run import train_run
 from readout_kd.train.teacher_outputs import store_teacher_outputs
 
@@ -72,7 +72,5 @@ def test_captured_teacher_outputs_match_eager_ones(store, fast, tmp_path):
     record, logits = RunRecord.read(tmp_path / "run.json"), []
     for runtime in (replace(fast, bf16=False), Runtime(torch.device("cpu"))):
         store_teacher_outputs(tmp_path, spec.stream, store, tmp_path / "outputs", runtime)
-        logits.append(
-            TeacherOutputs(tmp_path / "outputs", record, spec.stream, store.content).read()
-        )
+        logits.append(TeacherCache(tmp_path / "outputs", record, spec.stream, store.content).read())
     torch.testing.assert_close(*logits, rtol=1e-3, atol=1e-4)

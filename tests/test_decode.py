@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from readout_kd.data.decode import decode
+from readout_kd.datasets.decode import decode
 from readout_kd.errors import UserError
 
 # Four flat quarters survive any codec, and show any turn or mirror.

@@ -8,12 +8,12 @@ import pytest
 import torch
 from torch import nn
 
-from readout_kd.catalog import ALGORITHMS
-from readout_kd.data.splits import split_domain
+from readout_kd.batches.splits import split_domain
 from readout_kd.methods.base import Batch, Task, method_class
 from readout_kd.networks.backbone import Outputs
 from readout_kd.runtime import Runtime
-from readout_kd.settings import Training
+from readout_kd.spec.catalog import ALGORITHMS
+from readout_kd.spec.settings import Training
 
 REFERENCE = json.loads((Path(__file__).parent / "reference/domainbed_updates.json").read_text())
 ADVERSARY = {"adversary_weight": 0.8, "discriminator_width": 6}

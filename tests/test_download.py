@@ -13,10 +13,10 @@ import pytest
 import requests
 from support import make_store, write_dataset, write_parquet
 
-from readout_kd.data import benchmarks
-from readout_kd.data.benchmarks import BENCHMARKS
-from readout_kd.data.download import download
-from readout_kd.data.source import Source
+from readout_kd.datasets import builtin
+from readout_kd.datasets.builtin import BUILT_IN
+from readout_kd.datasets.download import download
+from readout_kd.datasets.source import Source
 from readout_kd.errors import UserError
 
 ROOTS = {"pacs": "kfold", "vlcs": "VLCS", "office_home": "OfficeHomeDataset_10072016"}
@@ -97,8 +97,8 @@ def server(monkeypatch):
 
     monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", send_here)
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
-    monkeypatch.setattr("readout_kd.data.transfer.CHUNK_BYTES", 1024)
-    monkeypatch.setattr("readout_kd.data.transfer.ATTEMPTS", 2)
+    monkeypatch.setattr("readout_kd.datasets.transfer.CHUNK_BYTES", 1024)
+    monkeypatch.setattr("readout_kd.datasets.transfer.ATTEMPTS", 2)
     monkeypatch.setattr(import_module("gdown.download"), "CHUNK_SIZE", 1024)
     yield server
     server.shutdown()
@@ -112,7 +112,7 @@ def camera_traps(images, root):
     """Five annotation files. Other places and animals must be left out."""
     (root / "i/eccv_18_all_images_sm").mkdir(parents=True)
     (root / "a/eccv_18_annotation_files").mkdir(parents=True)
-    classes = [*BENCHMARKS["terra_incognita"].class_names, "deer"]
+    classes = [*BUILT_IN["terra_incognita"].class_names, "deer"]
     entries = [
         (p, p.parts[-3].removeprefix("location_"), p.parent.name)
         for p in sorted(images.glob("*/*/*"))
@@ -144,7 +144,7 @@ def publish(server, tmp_path, monkeypatch):
     """Serves a small copy of a benchmark from all its sources, and returns the plain folder."""
 
     def publish(name):
-        real = BENCHMARKS[name]
+        real = BUILT_IN[name]
         classes = real.class_names or [f"Thing_{number}" for number in range(real.classes)]
         images = write_dataset(
             tmp_path / "plain" / ROOTS.get(name, name),
@@ -156,7 +156,7 @@ def publish(server, tmp_path, monkeypatch):
         served, sources = tmp_path / "served", []
         for files in real.sources:
             paths = [served / remote.path.rpartition("/")[2] for remote in files]
-            if name == benchmarks.TERRA:
+            if name == builtin.TERRA:
                 camera_traps(images, served)
             elif paths[0].suffix == ".parquet":
                 write_parquet(images, paths, named=name != "pacs")
@@ -171,7 +171,7 @@ def publish(server, tmp_path, monkeypatch):
             sources.append(tuple(small))
         counts = dict.fromkeys(real.domains, PER_CLASS * real.classes)
         monkeypatch.setitem(
-            BENCHMARKS, name, replace(real, editions=(counts,), sources=tuple(sources))
+            BUILT_IN, name, replace(real, editions=(counts,), sources=tuple(sources))
         )
         return images
 
@@ -185,7 +185,7 @@ def fetch(name, tmp_path):
 
 
 def fail(server, name, source, fault):
-    server.faults |= {key_of(remote): fault for remote in BENCHMARKS[name].sources[source]}
+    server.faults |= {key_of(remote): fault for remote in BUILT_IN[name].sources[source]}
 
 
 def assert_complete(name, images, tmp_path):
@@ -197,7 +197,7 @@ def assert_complete(name, images, tmp_path):
 @pytest.mark.parametrize("name", [*ROOTS, "terra_incognita"])
 def test_the_first_source(publish, tmp_path, name):
     images = publish(name)
-    assert len(fetch(name, tmp_path)) == len(BENCHMARKS[name].sources[0])
+    assert len(fetch(name, tmp_path)) == len(BUILT_IN[name].sources[0])
     assert_complete(name, images, tmp_path)
 
 
@@ -214,7 +214,7 @@ def test_a_failing_hub_gives_way_to_drive(publish, server, tmp_path, name, fault
 @pytest.mark.parametrize("name", ["pacs", "terra_incognita"])
 def test_when_all_fail_nothing_bad_is_kept(publish, server, tmp_path, name, fault):
     images = publish(name)
-    for source in range(len(BENCHMARKS[name].sources)):
+    for source in range(len(BUILT_IN[name].sources)):
         fail(server, name, source, fault)
     with pytest.raises(UserError, match=rf"(?s)https://.*{{name: {name}, path: "):
         fetch(name, tmp_path)

@@ -17,8 +17,8 @@ from project import CHECKOUT, CONFIG, HELD_OUT, Project
 from safetensors.numpy import load_file
 from scipy.special import softmax
 
-from readout_kd.data.source import Source
-from readout_kd.names import slug
+from readout_kd.datasets.source import Source
+from readout_kd.util.names import slug
 
 SETTINGS = {
     "final": True,

@@ -7,8 +7,8 @@ import pytest
 import yaml
 from project import CHECKOUT, Project
 
+from readout_kd.config.experiment import read_experiment
 from readout_kd.errors import UserError
-from readout_kd.experiment.config import read_experiment
 
 PAGE = (CHECKOUT / "docs/extending.md").read_text()
 FILES = dict(re.findall(r"Save this as `(.+?)`.*?```python\n(.*?)```", PAGE, re.S))

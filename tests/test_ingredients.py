@@ -12,13 +12,13 @@ from scipy.spatial.distance import cosine
 from support import RUNNABLE, make_spec, random_teacher
 from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, SequentialLR
 
-from readout_kd.data.augment import apply_effects, apply_views, plain_views, training_images
-from readout_kd.data.feed import Feed
-from readout_kd.data.stream import Stream
-from readout_kd.data.views import EFFECTS, draw_augmentation, draw_views, encode_views
+from readout_kd.batches.augment import apply_effects, apply_views, plain_views, training_images
+from readout_kd.batches.feed import Feed
+from readout_kd.batches.stream import Stream
+from readout_kd.batches.views import EFFECTS, draw_augmentation, draw_views, encode_views
 from readout_kd.methods.base import Batch
 from readout_kd.runtime import Runtime
-from readout_kd.settings import Augmentation
+from readout_kd.spec.settings import Augmentation
 from readout_kd.train.loop import run_steps
 from readout_kd.train.run import build_method, train_run
 

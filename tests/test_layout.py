@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 from support import CLASSES, make_store, write_dataset, write_parquet
 
-from readout_kd.data.benchmarks import BENCHMARKS
-from readout_kd.data.contact_sheet import draw_contact_sheet
-from readout_kd.data.layout import arrange
-from readout_kd.data.source import Source
+from readout_kd.batches.contact_sheet import draw_contact_sheet
+from readout_kd.datasets.builtin import BUILT_IN
+from readout_kd.datasets.layout import arrange
+from readout_kd.datasets.source import Source
 from readout_kd.errors import UserError
-from readout_kd.names import name_key, slug
-from readout_kd.settings import Augmentation
+from readout_kd.spec.settings import Augmentation
+from readout_kd.util.names import name_key, slug
 
 
 @pytest.fixture
@@ -286,7 +286,7 @@ def benchmark_names(counts, classes, form="{domain}/{label}"):
 
 
 def test_a_benchmark_with_other_counts_is_refused():
-    pacs = BENCHMARKS["pacs"]
+    pacs = BUILT_IN["pacs"]
     paths = benchmark_names(pacs.editions[0], pacs.class_names, "kfold/{domain}/{label}")
     assert len(arrange(paths, pacs).samples) == 9991
     with pytest.raises(UserError) as refusal:
@@ -298,7 +298,7 @@ def test_a_benchmark_with_other_counts_is_refused():
 @pytest.mark.parametrize("spelling", ["Real World", "Real_World", "RealWorld", "real_world"])
 def test_office_homes_spellings(spelling):
     counts = {"Art": 2427, "Clipart": 4365, "Product": 4439, spelling: 4357}
-    listing = arrange(benchmark_names(counts, range(65)), BENCHMARKS["office_home"])
+    listing = arrange(benchmark_names(counts, range(65)), BUILT_IN["office_home"])
     assert list(listing.counts) == ["Art", "Clipart", "Product", "Real World"]
 
 
@@ -312,7 +312,7 @@ def test_the_older_vlcs_layout():
             "test": 400,
         }.items():
             paths += benchmark_names({domain: count}, range(5), f"VLCS/{{domain}}/{part}/{{label}}")
-    listing = arrange(paths, BENCHMARKS["vlcs"])
+    listing = arrange(paths, BUILT_IN["vlcs"])
     assert len(listing.samples) == 10729
     assert list(listing.counts) == ["Caltech101", "LabelMe", "SUN09", "VOC2007"]
     assert {sample.label for sample in listing.samples if "/2/" in sample.name} == {"chair"}
@@ -320,7 +320,7 @@ def test_the_older_vlcs_layout():
 
 @pytest.mark.parametrize(("edition", "total"), [(0, 24788), (1, 24330)])
 def test_both_editions_of_terra_incognita(edition, total):
-    terra = BENCHMARKS["terra_incognita"]
+    terra = BUILT_IN["terra_incognita"]
     assert (
         len(arrange(benchmark_names(terra.editions[edition], terra.class_names), terra).samples)
         == total

@@ -9,10 +9,12 @@ from support import make_spec, randomise_norms
 from torch import nn
 
 from readout_kd.errors import UserError
-from readout_kd.networks import small_maps
-from readout_kd.networks.backbone import Network, build_network, create_model
-from readout_kd.networks.folding import FoldedConv, fold_batch_norm
-from readout_kd.networks.slow_kernels import avoid_slow_kernels
+from readout_kd.networks.backbone import Network
+from readout_kd.networks.build import build_network
+from readout_kd.networks.creation import create_model
+from readout_kd.networks.speed import small_maps
+from readout_kd.networks.speed.folding import FoldedConv, fold_batch_norm
+from readout_kd.networks.speed.slow_kernels import avoid_slow_kernels
 from readout_kd.runtime import Runtime
 
 

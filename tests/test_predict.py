@@ -9,7 +9,7 @@ from scipy.special import softmax
 from support import make_spec, make_store, write_dataset
 
 from readout_kd import cli
-from readout_kd.data.source import Source
+from readout_kd.datasets.source import Source
 from readout_kd.train.run import train_run
 
 

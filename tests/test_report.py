@@ -21,14 +21,14 @@ from readout_kd.analysis.paper_tables import paper_tables
 from readout_kd.analysis.report import write_report
 from readout_kd.analysis.results import Results
 from readout_kd.analysis.statistics import estimate
-from readout_kd.data.benchmarks import BENCHMARKS
+from readout_kd.config.experiment import read_experiment
+from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
-from readout_kd.experiment.config import read_experiment
-from readout_kd.records import RunRecord
+from readout_kd.spec.records import RunRecord
 
 CHECKOUT = Path(__file__).parent.parent
 ROOT = Path("results/x")
-DOMAINS = {name: BENCHMARKS[name].domains for name in ("pacs", "vlcs")}
+DOMAINS = {name: BUILT_IN[name].domains for name in ("pacs", "vlcs")}
 LEVELS = {
     "erm": 60,
     "best_dg": 70,

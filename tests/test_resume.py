@@ -31,7 +31,7 @@ def train(store, tmp_path, monkeypatch):
 
     def train(name, folder, runtime=CPU, **settings):
         spec = make_spec(name, **{"steps": STEPS, "freeze_bn": False, "dropout": 0.1} | settings)
-        monkeypatch.setattr(run.TeacherOutputs, "read", lambda _: random_teacher(spec, store))
+        monkeypatch.setattr(run.TeacherCache, "read", lambda _: random_teacher(spec, store))
         return run.train_run(
             spec,
             store,

@@ -11,7 +11,7 @@ from project import CHECKOUT
 from readout_kd.analysis import report
 from readout_kd.analysis.forecasts import forecaster_auc
 from readout_kd.analysis.results import Results
-from readout_kd.experiment.config import read_experiment
+from readout_kd.config.experiment import read_experiment
 
 CONFIG = yaml.safe_load((CHECKOUT / "config/pacs-quick.yaml").read_text())
 STORED = CHECKOUT / "results/pacs-quick"

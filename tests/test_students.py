@@ -5,7 +5,7 @@ import pytest
 import torch
 from support import RUNNABLE, make_spec, make_store, random_teacher
 
-from readout_kd.data.feed import Feed
+from readout_kd.batches.feed import Feed
 from readout_kd.deploy.export import export_best
 from readout_kd.deploy.onnx_classifier import OnnxClassifier
 from readout_kd.runtime import Runtime
@@ -40,7 +40,7 @@ def test_every_method_moves_the_whole_student(larger, model):
 def test_a_student_with_readouts_exports_without_them(larger, model, tmp_path, monkeypatch):
     spec = make_spec("kd_f_adj", model=model, size=32, recipe=True)
     teacher = run.train_run(make_spec(role="teacher", size=32, steps=1), larger, tmp_path / "t")
-    monkeypatch.setattr(run.TeacherOutputs, "read", lambda _: random_teacher(spec, larger))
+    monkeypatch.setattr(run.TeacherCache, "read", lambda _: random_teacher(spec, larger))
     run.train_run(spec, larger, tmp_path, teacher=teacher, teacher_outputs=tmp_path)
     export_best([tmp_path / "run.json"], {}, tmp_path / "export")
     saved = np.load(tmp_path / "predictions.npz")

@@ -24,17 +24,17 @@ from support import (
 )
 from torchvision.transforms.v2.functional import resize
 
-from readout_kd.catalog import ALGORITHMS, METHODS
-from readout_kd.data.augment import training_images
-from readout_kd.data.feed import Feed
-from readout_kd.data.source import Source
-from readout_kd.data.stream import Stream
-from readout_kd.data.teacher_outputs import TeacherOutputs
+from readout_kd.batches.augment import training_images
+from readout_kd.batches.feed import Feed
+from readout_kd.batches.stream import Stream
+from readout_kd.batches.teacher_cache import TeacherCache
+from readout_kd.datasets.source import Source
 from readout_kd.deploy.predict import open_classifier, predict_files
 from readout_kd.errors import UserError
-from readout_kd.experiment.selection import describe_selection
-from readout_kd.records import RunRecord, best_by_validation
+from readout_kd.plan.selection import describe_selection
 from readout_kd.runtime import Runtime
+from readout_kd.spec.catalog import ALGORITHMS, METHODS
+from readout_kd.spec.records import RunRecord, best_by_validation
 from readout_kd.train.loop import run_steps
 from readout_kd.train.run import build_method, train_run
 from readout_kd.train.teacher_outputs import store_teacher_outputs
@@ -123,8 +123,8 @@ def test_stored_teacher_outputs_equal_live_ones(store, teacher, tmp_path, recipe
     spec, path = make_spec("kd_f_adj", recipe=recipe), tmp_path / "outputs.safetensors"
     stream, record = spec.stream, RunRecord.read(teacher / "run.json")
     store_teacher_outputs(teacher, stream, store, path, CPU, features=recipe)
-    assert TeacherOutputs(path, record, stream, store.content, features=True).is_stored() == recipe
-    stored = TeacherOutputs(path, record, stream, store.content, recipe).read()
+    assert TeacherCache(path, record, stream, store.content, features=True).is_stored() == recipe
+    stored = TeacherCache(path, record, stream, store.content, recipe).read()
     live, _ = plain_timm(teacher / "model.safetensors")
     headless, _ = plain_timm(teacher / "model.safetensors", headless=True)
 
@@ -154,7 +154,7 @@ def test_stored_teacher_outputs_equal_live_ones(store, teacher, tmp_path, recipe
         (record, replace(stream, augment=replace(stream.augment, flip=False))),
     ]:
         with pytest.raises(UserError, match="another teacher, dataset or stream"):
-            TeacherOutputs(path, *arguments, store.content).read()
+            TeacherCache(path, *arguments, store.content).read()
 
 
 @pytest.mark.parametrize("model", ["test_resnet", "test_vit"])
@@ -311,7 +311,7 @@ def test_a_teacher_with_a_max_size_sees_shrunk_views_everywhere(store, tmp_path)
     assert about["arguments"]["img_size"] == 32
 
     store_teacher_outputs(tmp_path, spec.stream, store, tmp_path / "outputs", CPU)
-    stored = TeacherOutputs(tmp_path / "outputs", record, spec.stream, store.content).read()
+    stored = TeacherCache(tmp_path / "outputs", record, spec.stream, store.content).read()
     views = training_images(next(Feed(store, CPU)([Stream(store, spec.stream)[2]])))
     np.testing.assert_allclose(stored["logits"][2], live(resize(views, [32, 32])), atol=1e-5)
 

@@ -93,7 +93,7 @@ def test_one_gpu_gets_one_job_at_a_time(finished):
 
 def test_jobs_claim_different_gpus(tmp_path):
     script = (
-        "import os; from readout_kd.gpus import claim_gpu\n"
+        "import os; from readout_kd.util.gpus import claim_gpu\n"
         "with claim_gpu(True): print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); input()"
     )
     environment = {k: v for k, v in (os.environ | fake_gpus(tmp_path, 2)).items() if v is not None}
@@ -156,7 +156,7 @@ def test_a_config_change_redoes_what_it_affects(project, changes, expected):
         ("methods/kd.py", "\nEDITED = 1\n", (0, 1, 1)),
         ("networks/forecaster.py", "\nEDITED = 1\n", (0, 1, 1)),
         ("methods/distillation.py", "\nEDITED = 1\n", (0, 2, 2)),
-        ("data/augment.py", "\nEDITED = 1\n", EVERYTHING),
+        ("batches/augment.py", "\nEDITED = 1\n", EVERYTHING),
         ("runtime/device.py", "\nEDITED = 1\n", EVERYTHING),
         ("analysis/claims.py", "\nEDITED = 1\n", NOTHING),
     ],

@@ -3,7 +3,7 @@
 import torch
 from support import random_teacher, randomise_norms
 
-from readout_kd.data.feed import Feed
+from readout_kd.batches.feed import Feed
 from readout_kd.train.loop import run_steps
 from readout_kd.train.run import build_method
 

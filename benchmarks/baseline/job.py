@@ -13,8 +13,8 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 from benchmarks.baseline.updates import DEVICE, Batches, plain_model, plain_update, training_mode
-from readout_kd.data.splits import split_domain
-from readout_kd.settings import RunSpec
+from readout_kd.batches.splits import split_domain
+from readout_kd.spec.settings import RunSpec
 
 EVALUATION_BATCH = 64
 

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from readout_kd.networks.backbone import create_model
+from readout_kd.networks.creation import create_model
 
 Batches = list[tuple[Tensor, Tensor]]
 Update = Callable[[Batches], float]

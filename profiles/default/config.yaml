@@ -1,6 +1,6 @@
 # Snakemake applies this to every run. It would override slurm/config.yaml, so they share no key.
 
-# readout_kd.experiment.jobs decides what is out of date. Timestamps matter for the report only.
+# readout_kd.plan.jobs decides what is out of date. Timestamps matter for the report only.
 rerun-triggers: [mtime]
 rerun-incomplete: true
 keep-going: true

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from readout_kd import __version__
 from readout_kd.errors import UserError
-from readout_kd.spreadsheet import csv_text
+from readout_kd.util.spreadsheet import csv_text
 
 # A wheel carries the workflow inside the package. An editable install uses its checkout's.
 _PACKAGED = Path(__file__).parent / "pipeline"

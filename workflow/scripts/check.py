@@ -2,9 +2,9 @@ import json
 from pathlib import Path
 
 from readout_kd.analysis.results import Results
-from readout_kd.artifacts import write_text
-from readout_kd.experiment.config import read_experiment
-from readout_kd.progress import job_log
+from readout_kd.config.experiment import read_experiment
+from readout_kd.util.files import write_text
+from readout_kd.util.progress import job_log
 
 with job_log(snakemake.log[0]):
     results = Results(read_experiment(json.loads(snakemake.params.config)))

@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from readout_kd.progress import job_log
-from readout_kd.startup import quick_imports
+from readout_kd.util.progress import job_log
+from readout_kd.util.startup import quick_imports
 
 with job_log(snakemake.log[0]):
     with quick_imports():

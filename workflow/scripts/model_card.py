@@ -3,8 +3,8 @@ from pathlib import Path
 
 from readout_kd.analysis.model_card import write_model_card
 from readout_kd.analysis.results import Results
-from readout_kd.experiment.config import read_experiment
-from readout_kd.progress import job_log
+from readout_kd.config.experiment import read_experiment
+from readout_kd.util.progress import job_log
 
 with job_log(snakemake.log[0]):
     results = Results(read_experiment(json.loads(snakemake.params.config)))

@@ -1,9 +1,9 @@
 import json
 from pathlib import Path
 
-from readout_kd.data.prepare import prepare
-from readout_kd.data.source import Source
-from readout_kd.progress import job_log
+from readout_kd.datasets.prepare import prepare
+from readout_kd.datasets.source import Source
+from readout_kd.util.progress import job_log
 
 # On macOS each worker process imports this file again.
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from readout_kd.analysis.forecasts import forecaster_auc, weight_drift
 from readout_kd.analysis.results import Results, dataset_title
 from readout_kd.analysis.statistics import Estimate, Measure, difference, estimate, measured
 from readout_kd.analysis.table import Cell, Table
-from readout_kd.records import RunRecord
+from readout_kd.spec.records import RunRecord
 
 POINTS = "points"
 

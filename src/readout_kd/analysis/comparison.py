@@ -13,8 +13,8 @@ from readout_kd.analysis.paper_tables import (
 from readout_kd.analysis.results import Results, Series, dataset_title
 from readout_kd.analysis.statistics import Estimate, estimate, measured
 from readout_kd.analysis.table import Cell, Table
-from readout_kd.entries import entry_of
-from readout_kd.names import slug
+from readout_kd.spec.entries import entry_of
+from readout_kd.util.names import slug
 
 VLCS_NOTE = (
     "The paper heads its columns C, S, L and V, and they are matched by letter. Its figures "

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import auc, roc_curve
 
 from readout_kd.analysis.results import Results
-from readout_kd.records import RunRecord
+from readout_kd.spec.records import RunRecord
 
 SPLITS = {"val": "Source validation", "test": "Held-out domain"}
 

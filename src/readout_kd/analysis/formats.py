@@ -8,8 +8,8 @@ from pathlib import Path
 
 from readout_kd.analysis.statistics import Estimate
 from readout_kd.analysis.table import Row, Table, cell_text
-from readout_kd.artifacts import write_text
-from readout_kd.spreadsheet import csv_text
+from readout_kd.util.files import write_text
+from readout_kd.util.spreadsheet import csv_text
 
 LATEX_SYMBOLS = {
     **{char: f"\\{char}" for char in "&%$#_{}"},

@@ -11,10 +11,10 @@ from readout_kd.analysis.formats import markdown_text, to_markdown
 from readout_kd.analysis.results import Results, Series, dataset_title
 from readout_kd.analysis.statistics import estimate, measured
 from readout_kd.analysis.table import Cell, Table, cell_text
-from readout_kd.artifacts import write_text
 from readout_kd.errors import UserError
-from readout_kd.model_files import CONFIG, KEY
-from readout_kd.records import RunRecord
+from readout_kd.spec.model_files import CONFIG, KEY
+from readout_kd.spec.records import RunRecord
+from readout_kd.util.files import write_text
 
 
 def write_model_card(results: Results, path: Path) -> None:

@@ -14,7 +14,7 @@ from readout_kd.analysis.figures.style import COLUMN, Plot
 from readout_kd.analysis.paper_tables import not_a_reproduction
 from readout_kd.analysis.results import Results, dataset_title
 from readout_kd.analysis.table import Table, cell_text
-from readout_kd.data.findings import data_findings
+from readout_kd.datasets.findings import data_findings
 
 
 def render_page(

@@ -7,9 +7,9 @@ from readout_kd.analysis import published as paper
 from readout_kd.analysis.results import Datasets, Results, Series, dataset_title
 from readout_kd.analysis.statistics import Measure, estimate, measured
 from readout_kd.analysis.table import Cell, Table
-from readout_kd.entries import entry_of
-from readout_kd.experiment.plan import Contest
-from readout_kd.settings import Fold
+from readout_kd.plan.grid import TeacherFold
+from readout_kd.spec.entries import entry_of
+from readout_kd.spec.settings import Fold
 
 FIRST_EXTRA_NUMBER = 14
 
@@ -145,9 +145,9 @@ def _teacher_table(results: Results, number: int, teacher: str) -> Table:
         table.add([results.title(series), *_by_dataset(results, measured(results, series))])
 
     def selected(fold: Fold) -> float | None:
-        contest = Contest(fold, teacher)
-        settled = all(spec in results.records for spec in results.plan.contests[contest])
-        winner = results.survey.winner(contest)
+        teacher_fold = TeacherFold(fold, teacher)
+        settled = all(spec in results.records for spec in results.plan.candidates[teacher_fold])
+        winner = results.status.winner(teacher_fold)
         return winner.test_acc if settled and winner else None
 
     table.add(["The teacher used", *_by_dataset(results, selected)])

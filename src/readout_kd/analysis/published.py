@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from readout_kd.analysis.results import Results
-from readout_kd.catalog import BEST_DG
-from readout_kd.entries import entry_of
-from readout_kd.experiment.config import Student
-from readout_kd.names import name_key
-from readout_kd.settings import PRETRAINED, RANDOM, RunSpec, Training
+from readout_kd.config.models import Student
+from readout_kd.spec.catalog import BEST_DG
+from readout_kd.spec.entries import entry_of
+from readout_kd.spec.settings import PRETRAINED, RANDOM, RunSpec, Training
+from readout_kd.util.names import name_key
 
 # In the order of the paper's tables.
 DATASETS = ("office_home", "pacs", "vlcs", "terra_incognita")

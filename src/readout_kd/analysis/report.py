@@ -18,12 +18,12 @@ from readout_kd.analysis.formats import latex_document, write_table
 from readout_kd.analysis.page import render_page
 from readout_kd.analysis.paper_tables import not_a_reproduction, paper_tables
 from readout_kd.analysis.results import Results
-from readout_kd.artifacts import write_text
+from readout_kd.config.experiment import read_experiment
 from readout_kd.errors import UserError
-from readout_kd.experiment.config import read_experiment
-from readout_kd.experiment.plan import config_record
-from readout_kd.progress import log
-from readout_kd.spreadsheet import csv_text
+from readout_kd.plan.grid import config_record
+from readout_kd.util.files import write_text
+from readout_kd.util.progress import log
+from readout_kd.util.spreadsheet import csv_text
 
 FIGURES = (
     forest_figure,

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from readout_kd.artifacts import NewerFormat
-from readout_kd.data import store
-from readout_kd.data.benchmarks import BENCHMARKS
-from readout_kd.entries import entry_of, needs_teacher
+from readout_kd.batches import store
+from readout_kd.config.experiment import Experiment
+from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
-from readout_kd.experiment.config import Experiment
-from readout_kd.experiment.plan import Plan, description_path
-from readout_kd.experiment.survey import Survey
-from readout_kd.records import HISTORY, PREDICTIONS, RunRecord, best_by_validation
-from readout_kd.settings import Fold, RunSpec
+from readout_kd.plan.grid import Plan, description_path
+from readout_kd.plan.status import reported_status
+from readout_kd.spec.entries import entry_of, needs_teacher
+from readout_kd.spec.records import HISTORY, PREDICTIONS, RunRecord, best_by_validation
+from readout_kd.spec.settings import Fold, RunSpec
+from readout_kd.util.files import NewerFormat
 
 
 class Series(NamedTuple):
@@ -51,13 +51,13 @@ class Datasets:
 
     @cached_property
     def domains(self) -> dict[str, list[str]]:
-        known = {name: BENCHMARKS[name].domains for name in self.names if name in BENCHMARKS}
+        known = {name: BUILT_IN[name].domains for name in self.names if name in BUILT_IN}
         known |= {name: list(found["counts"]) for name, found in self.descriptions.items()}
         return {name: known[name] for name in self.names if name in known}
 
 
 def dataset_title(name: str) -> str:
-    return BENCHMARKS[name].title if name in BENCHMARKS else name
+    return BUILT_IN[name].title if name in BUILT_IN else name
 
 
 class Results:
@@ -65,8 +65,8 @@ class Results:
         self.experiment = experiment
         self.datasets = Datasets(experiment)
         self.plan = Plan(experiment, self.datasets.domains)
-        self.survey = Survey(self.plan, self._other_images)
-        self.records = self.survey.records
+        self.status = reported_status(self.plan, self.datasets.descriptions)
+        self.records = self.status.records
         self.teachers = [teacher.label for teacher in experiment.teachers]
         # For output that is per teacher, and still wanted when there is none.
         self.teachers_or_none: list[str | None] = [*self.teachers] or [None]
@@ -76,12 +76,6 @@ class Results:
         self._methods: dict[tuple[str, str], str] = {
             (spec.role, spec.label): spec.method for spec in self.plan.runs
         }
-
-    def _other_images(self, record: RunRecord) -> str | None:
-        described = self.datasets.descriptions.get(record.settings.fold.dataset)
-        if described and described["content"] != record.inputs["data"]:
-            return "left over from another version of the dataset"
-        return None
 
     def series(self, role: str, teacher: str | None) -> list[Series]:
         planned = dict.fromkeys(series for series, _ in self._trials)
@@ -121,7 +115,7 @@ class Results:
         found = []
         for seed in self.experiment.seeds:
             runs = [self.run(series, fold) for fold in self.folds(dataset, seed)]
-            finished = [run for run in runs if run and not self._damaged.get(run.settings)]
+            finished = [run for run in runs if run and not self.status.damaged.get(run.settings)]
             found += finished if len(finished) == len(runs) else []
         return found
 
@@ -146,11 +140,11 @@ class Results:
     def require_complete(self) -> str:
         """A diverged trial of a search doesn't count, if another trial stands in for it."""
         lacking = [
-            f"  {self._place(spec)}: {self.survey.problems.get(spec) or self.records[spec].failure}"
+            f"  {self._place(spec)}: {self.status.problems.get(spec) or self.records[spec].failure}"
             for (series, fold), trials in self._trials.items()
             if self.run(series, fold) is None
             for spec in trials
-            if spec in self.survey.problems or self.records[spec].failure
+            if spec in self.status.problems or self.records[spec].failure
         ]
         if lacking:
             raise UserError(
@@ -168,27 +162,20 @@ class Results:
         return np.load(io.BytesIO(path.read_bytes())) if path else None
 
     def _intact(self, record: RunRecord, name: str) -> Path | None:
-        damaged = name in self._damaged.get(record.settings, ())
-        return None if damaged else self.plan.folder(record.settings) / name
-
-    @cached_property
-    def _damaged(self) -> dict[RunSpec, list[str]]:
-        found = {
-            spec: run.damaged_files(self.plan.folder(spec)) for spec, run in self.records.items()
-        }
-        return {spec: names for spec, names in found.items() if names}
+        damaged = name in self.status.damaged.get(record.settings, ())
+        return None if damaged else self.status.folder(record.settings) / name
 
     def problems(self) -> dict[str, list[str]]:
         """What is missing or unusable, by reason."""
         found: dict[str, list[str]] = defaultdict(list)
         for message in self.datasets.problems:
             found["Datasets"].append(message)
-        for spec, names in self._damaged.items():
+        for spec, names in self.status.damaged.items():
             found["Damaged or missing files"] += [str(self.plan.folder(spec) / n) for n in names]
         for spec, record in self.records.items():
             if record.failure:
                 found["Runs that failed"].append(f"{self._place(spec)}: {record.failure}")
-        for spec, problem in self.survey.problems.items():
+        for spec, problem in self.status.problems.items():
             if isinstance(problem, UserError):
                 found["Damaged or missing files"].append(str(problem))
             else:

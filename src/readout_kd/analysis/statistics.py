@@ -8,8 +8,8 @@ from statistics import fmean, stdev
 from scipy.special import stdtrit
 
 from readout_kd.analysis.results import Results, Series
-from readout_kd.records import RunRecord
-from readout_kd.settings import Fold
+from readout_kd.spec.records import RunRecord
+from readout_kd.spec.settings import Fold
 
 # A number for one fold, or None where its run is missing.
 Measure = Callable[[Fold], float | None]

@@ -13,16 +13,16 @@ import timm
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-from readout_kd.artifacts import atomic, write_json
 from readout_kd.deploy.onnx_classifier import INPUT, OUTPUT, OnnxClassifier
 from readout_kd.deploy.torch_classifier import TorchClassifier
 from readout_kd.errors import UserError
-from readout_kd.model_files import CONFIG, KEY, ONNX
 from readout_kd.networks.weights import open_trained
-from readout_kd.progress import log
-from readout_kd.provenance import processor
-from readout_kd.records import MODEL, RunRecord, best_by_validation
-from readout_kd.settings import PRETRAINED, RANDOM
+from readout_kd.spec.model_files import CONFIG, KEY, ONNX
+from readout_kd.spec.records import MODEL, RunRecord, best_by_validation
+from readout_kd.spec.settings import PRETRAINED, RANDOM
+from readout_kd.util.files import atomic, write_json
+from readout_kd.util.progress import log
+from readout_kd.util.provenance import processor
 
 TIMED_CALLS = 30
 # Of a logit, as a share of the largest.
@@ -36,7 +36,7 @@ def export_best(
     records = {path.parent: RunRecord.read(path) for path in trials}
     if (best := best_by_validation(records.values())) is None:
         raise UserError(f"There is no model to export to {folder}: its training diverged.")
-    weights = best.sound_weights(next(run for run, record in records.items() if record is best))
+    weights = best.verified_model(next(run for run, record in records.items() if record is best))
     model, about = open_trained(weights)
     with atomic(folder / ONNX) as draft:
         _write_onnx(model, about, draft)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from readout_kd.errors import UserError
-from readout_kd.model_files import read_about
-from readout_kd.provenance import usable_cores
+from readout_kd.spec.model_files import read_about
+from readout_kd.util.provenance import usable_cores
 
 # Unless this is set before it loads, ONNX Runtime reports its use to Microsoft.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

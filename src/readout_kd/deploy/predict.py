@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from readout_kd.data.containers import Folder
-from readout_kd.data.decode import decode
-from readout_kd.data.layout import is_ignored
-from readout_kd.data.source import as_bytes
+from readout_kd.datasets.containers import Folder
+from readout_kd.datasets.decode import decode
+from readout_kd.datasets.layout import is_ignored
+from readout_kd.datasets.source import as_bytes
 from readout_kd.errors import UserError
-from readout_kd.model_files import ONNX
-from readout_kd.provenance import usable_cores
-from readout_kd.records import MODEL
-from readout_kd.startup import quick_imports
+from readout_kd.spec.model_files import ONNX
+from readout_kd.spec.records import MODEL
+from readout_kd.util.provenance import usable_cores
+from readout_kd.util.startup import quick_imports
 
 
 class Classifier(Protocol):

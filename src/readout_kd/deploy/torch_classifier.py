@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from readout_kd.data.augment import plain_views
+from readout_kd.batches.augment import plain_views
 from readout_kd.networks.backbone import Network
-from readout_kd.networks.folding import fold_batch_norm
+from readout_kd.networks.speed.folding import fold_batch_norm
 from readout_kd.networks.weights import open_trained
 from readout_kd.runtime import Runtime
 

@@ -1,1 +1,1 @@
-"""One update rule per file. `readout_kd.catalog` names them."""
+"""One update rule per file. `readout_kd.spec.catalog` names them."""

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from readout_kd.catalog import AlignmentOptions
 from readout_kd.methods.base import Batch, Method
+from readout_kd.spec.catalog import AlignmentOptions
 
 
 class Alignment(Method[AlignmentOptions]):

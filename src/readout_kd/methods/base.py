@@ -16,11 +16,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from readout_kd.catalog import Part
-from readout_kd.entries import entry_of, is_users_file
 from readout_kd.networks.backbone import Network
 from readout_kd.runtime import Runtime, Tensors
-from readout_kd.settings import Training
+from readout_kd.spec.catalog import Part
+from readout_kd.spec.entries import entry_of, is_users_file
+from readout_kd.spec.settings import Training
 
 Options = TypeVar("Options")
 Draws = dict[str, NDArray[Any]]

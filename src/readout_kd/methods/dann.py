@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from readout_kd.catalog import AdversaryOptions
 from readout_kd.methods.base import NETWORK, Batch, Method, Turn, descend
 from readout_kd.runtime import Tensors
+from readout_kd.spec.catalog import AdversaryOptions
 
 DISCRIMINATOR = "discriminator"
 

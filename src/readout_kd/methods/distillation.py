@@ -5,9 +5,9 @@ from typing import TypeVar
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from readout_kd.catalog import DistillationOptions
 from readout_kd.methods.base import Batch, Method
 from readout_kd.networks.backbone import Outputs
+from readout_kd.spec.catalog import DistillationOptions
 
 Options = TypeVar("Options", bound=DistillationOptions)
 

@@ -3,8 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from readout_kd.catalog import NoOptions
 from readout_kd.methods.base import Batch, Method
+from readout_kd.spec.catalog import NoOptions
 
 
 class ERM(Method[NoOptions]):

@@ -3,8 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from readout_kd.catalog import GroupDROOptions
 from readout_kd.methods.base import Batch, Method
+from readout_kd.spec.catalog import GroupDROOptions
 
 
 class GroupDRO(Method[GroupDROOptions]):

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from readout_kd.catalog import KDOptions
 from readout_kd.methods.base import Batch
 from readout_kd.methods.distillation import Distiller
+from readout_kd.spec.catalog import KDOptions
 
 
 class KD(Distiller[KDOptions]):

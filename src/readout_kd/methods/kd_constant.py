@@ -4,9 +4,9 @@ import math
 
 from torch import Tensor
 
-from readout_kd.catalog import ConstantOptions
 from readout_kd.methods.base import Batch
 from readout_kd.methods.distillation import Distiller
+from readout_kd.spec.catalog import ConstantOptions
 
 
 class ConstantKD(Distiller[ConstantOptions]):

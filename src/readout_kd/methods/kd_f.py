@@ -5,13 +5,13 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from readout_kd.catalog import ForecastOptions
 from readout_kd.methods.base import NETWORK, Batch, Turn, descend
 from readout_kd.methods.distillation import Distiller
 from readout_kd.networks.backbone import Outputs
 from readout_kd.networks.forecaster import Forecaster, forecaster_loss
 from readout_kd.networks.readouts import Readouts, readout_loss
 from readout_kd.runtime import Tensors
+from readout_kd.spec.catalog import ForecastOptions
 
 Options = TypeVar("Options", bound=ForecastOptions)
 

@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from readout_kd.catalog import AdjustedOptions
 from readout_kd.methods.base import Batch
 from readout_kd.methods.kd_f import ForecastKD
 from readout_kd.networks.forecaster import adjusted_weights
+from readout_kd.spec.catalog import AdjustedOptions
 
 
 class AdjustedKD(ForecastKD[AdjustedOptions]):

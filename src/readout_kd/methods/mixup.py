@@ -4,9 +4,9 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from readout_kd.catalog import MixupOptions
 from readout_kd.methods.base import Batch, Draws
 from readout_kd.methods.pairs import PairedMethod
+from readout_kd.spec.catalog import MixupOptions
 
 
 class Mixup(PairedMethod[MixupOptions]):

@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from readout_kd.catalog import MLDGOptions
 from readout_kd.methods.base import Batch
 from readout_kd.methods.pairs import PairedMethod
 from readout_kd.runtime import Tensors
+from readout_kd.spec.catalog import MLDGOptions
 
 ADAM_EPSILON = 1e-8
 

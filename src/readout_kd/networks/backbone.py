@@ -1,22 +1,14 @@
 """Any timm classifier, behind the one interface that the methods use."""
 
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import timm
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError, safe_open
-from timm.models import ResNet
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from readout_kd.errors import UserError
-from readout_kd.networks.folding import fold_batch_norm
-from readout_kd.networks.slow_kernels import avoid_slow_kernels
-from readout_kd.runtime import Runtime, autocast
-from readout_kd.settings import RunSpec
+from readout_kd.networks.creation import classifier_prefixes
+from readout_kd.runtime import autocast
 
 STAGES = 4
 
@@ -26,47 +18,6 @@ class Outputs(NamedTuple):
     features: Tensor
     # Pooled and detached, one for each stage that was tapped.
     stages: list[Tensor]
-
-
-def size_arguments(name: str, image_size: int) -> dict[str, int]:
-    """What `timm.create_model` must be told about the image size."""
-    fixed = timm.get_pretrained_cfg(name).fixed_input_size  # type: ignore[union-attr]
-    return {"img_size": image_size} if fixed else {}
-
-
-def create_model(
-    name: str, classes: int, image_size: int, weights: Path | None = None, dropout: float = 0
-) -> Any:
-    """A timm model with a fresh classifier. It never touches the network."""
-    arguments: dict[str, Any] = {"num_classes": classes, **size_arguments(name, image_size)}
-    if dropout:
-        arguments["drop_rate"] = dropout
-    if weights is None:
-        return timm.create_model(name, **arguments)
-    # A class count that can't match makes timm drop the file's classifier, whatever its size.
-    source = {"file": str(weights), "custom_load": False, "num_classes": -1}
-    try:
-        model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source, **arguments)
-        _require_same_layers(model, weights)
-    except (RuntimeError, SafetensorError) as error:
-        reason = " ".join(str(error).split())[:300]
-        raise UserError(f"{weights} doesn't hold weights for {name}: {reason}") from error
-    return model
-
-
-def _classifier_prefixes(model: Any) -> tuple[str, ...]:
-    heads = model.pretrained_cfg["classifier"]
-    return tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
-
-
-def _require_same_layers(model: Any, weights: Path) -> None:
-    """Having dropped the classifier, timm loads whatever fits and leaves the rest random."""
-    skipped = _classifier_prefixes(model)
-    with safe_open(weights, "pt") as file:
-        unmatched = set(file.keys()) ^ set(model.state_dict())
-    layers = [k for k in unmatched if not k.startswith(skipped) and "num_batches" not in k]
-    if layers:
-        raise RuntimeError(f"{len(layers)} tensors are in only one of them, such as {min(layers)}")
 
 
 class Network(nn.Module):
@@ -106,7 +57,7 @@ class Network(nn.Module):
 
     def classifier_parameters(self) -> list[nn.Parameter]:
         """Those that no pretrained weights cover."""
-        prefixes = _classifier_prefixes(self.model)
+        prefixes = classifier_prefixes(self.model)
         return [p for name, p in self.model.named_parameters() if name.startswith(prefixes)]
 
     def blank_image(self) -> Tensor:
@@ -143,26 +94,3 @@ class Network(nn.Module):
             features=self.model.forward_head(body, pre_logits=True).flatten(1),
             stages=[stage.detach().mean((2, 3), dtype=images.dtype) for stage in maps],
         )
-
-
-def build_network(spec: RunSpec, model: Any, runtime: Runtime) -> Network:
-    """`model` on the device, in the form that runs fastest there."""
-    network = Network(model, spec.input_size, spec.train.freeze_bn, runtime.bf16)
-    if spec.train.freeze_bn:
-        fold_batch_norm(model, network.blank_image())
-    _pool_before_relu(model)
-    if runtime.bf16 and not runtime.on_gpu:
-        avoid_slow_kernels(model, spec.input_size)
-    network.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if runtime.recompute:
-        with suppress(AssertionError):  # A few of timm's models have no checkpointing.
-            model.set_grad_checkpointing()
-    runtime.compile_network(network)
-    return network.train()
-
-
-def _pool_before_relu(model: Any) -> None:
-    """In a ResNet's stem the two commute, and the pooled maps are a quarter of the size."""
-    resnet = isinstance(model, ResNet)
-    if resnet and (type(model.act1), type(model.maxpool)) == (nn.ReLU, nn.MaxPool2d):
-        model.act1, model.maxpool = model.maxpool, model.act1

@@ -8,9 +8,10 @@ import timm
 import torch
 
 from readout_kd.errors import UserError
-from readout_kd.names import suggest
-from readout_kd.networks.backbone import STAGES, Network, create_model
-from readout_kd.settings import PRETRAINED, RANDOM
+from readout_kd.networks.backbone import STAGES, Network
+from readout_kd.networks.creation import create_model
+from readout_kd.spec.settings import PRETRAINED, RANDOM
+from readout_kd.util.names import suggest
 
 SEARCHED_SIZES = 64
 

@@ -8,11 +8,11 @@ import timm
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
-from readout_kd.artifacts import atomic
 from readout_kd.errors import UserError
-from readout_kd.model_files import FORMAT, KEY, read_about
-from readout_kd.networks.backbone import create_model, size_arguments
-from readout_kd.settings import RunSpec
+from readout_kd.networks.creation import create_model, size_arguments
+from readout_kd.spec.model_files import FORMAT, KEY, read_about
+from readout_kd.spec.settings import RunSpec
+from readout_kd.util.files import atomic
 
 
 def fetch_pretrained(name: str, path: Path) -> None:

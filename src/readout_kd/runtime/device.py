@@ -13,11 +13,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from readout_kd.progress import log
-from readout_kd.provenance import processor
 from readout_kd.runtime.capture import CapturedStep, Step, Tensors
 from readout_kd.runtime.compiling import SETTINGS, compile_network
-from readout_kd.settings import RunSpec
+from readout_kd.spec.settings import RunSpec
+from readout_kd.util.progress import log
+from readout_kd.util.provenance import processor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

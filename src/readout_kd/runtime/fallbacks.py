@@ -8,9 +8,9 @@ from typing import TypeVar
 import torch
 
 from readout_kd.errors import UserError
-from readout_kd.progress import log
 from readout_kd.runtime.capture import CaptureFailed
 from readout_kd.runtime.device import Runtime
+from readout_kd.util.progress import log
 
 Result = TypeVar("Result")
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from readout_kd.data.augment import plain_views
-from readout_kd.data.feed import Feed
-from readout_kd.data.splits import Rows
-from readout_kd.data.stream import Arrays
+from readout_kd.batches.augment import plain_views
+from readout_kd.batches.feed import Feed
+from readout_kd.batches.splits import Rows
+from readout_kd.batches.stream import Arrays
 from readout_kd.errors import Diverged
 from readout_kd.methods.base import Method
 

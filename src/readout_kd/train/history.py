@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from readout_kd.artifacts import atomic
-from readout_kd.data.stream import Arrays
+from readout_kd.batches.stream import Arrays
 from readout_kd.errors import Diverged
 from readout_kd.runtime import Tensors
+from readout_kd.util.files import atomic
 
 WEIGHT_BINS = 100
 

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from readout_kd.catalog import Part
-from readout_kd.data.augment import training_images
-from readout_kd.data.feed import Feed
-from readout_kd.data.stream import Arrays, Stream, generator
+from readout_kd.batches.augment import training_images
+from readout_kd.batches.feed import Feed
+from readout_kd.batches.stream import Arrays, Stream, generator
 from readout_kd.methods.base import Batch, Method
-from readout_kd.progress import Progress
 from readout_kd.runtime import Step, Tensors
-from readout_kd.settings import StreamSpec
+from readout_kd.spec.catalog import Part
+from readout_kd.spec.settings import StreamSpec
 from readout_kd.train.averaging import Average
 from readout_kd.train.evaluate import accuracy, predict
 from readout_kd.train.resume import SavedState, State
 from readout_kd.train.schedule import Schedule
+from readout_kd.util.progress import Progress
 
 STEPS_BETWEEN_CHECKS = 100
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from readout_kd.artifacts import atomic
 from readout_kd.methods.base import Method
-from readout_kd.progress import log
 from readout_kd.runtime import Tensors
 from readout_kd.train.history import History
+from readout_kd.util.files import atomic
+from readout_kd.util.progress import log
 
 FORMAT = 2
 # Saves are spaced so as to take this share of the time, on a fast disk or a slow one.

@@ -9,31 +9,32 @@ from typing import Any
 import numpy as np
 import torch
 
-from readout_kd.artifacts import atomic, digest, exclusive, file_digest, remove_drafts
-from readout_kd.catalog import BEST_DG, matches_features
-from readout_kd.data.feed import Feed
-from readout_kd.data.store import Store
-from readout_kd.data.stream import Arrays
-from readout_kd.data.teacher_outputs import TeacherOutputs
-from readout_kd.entries import entry_of
+from readout_kd.batches.feed import Feed
+from readout_kd.batches.store import ImageStore
+from readout_kd.batches.stream import Arrays
+from readout_kd.batches.teacher_cache import TeacherCache
 from readout_kd.errors import Diverged, UserError
 from readout_kd.methods.base import Method, Task, method_class
-from readout_kd.networks.backbone import build_network, create_model
+from readout_kd.networks.build import build_network
+from readout_kd.networks.creation import create_model
 from readout_kd.networks.weights import save_trained
-from readout_kd.progress import log
-from readout_kd.provenance import software
-from readout_kd.records import FINISHED, HISTORY, MODEL, PREDICTIONS, RECORD, RunRecord
 from readout_kd.runtime import Runtime, with_fallbacks
-from readout_kd.settings import RunSpec
+from readout_kd.spec.catalog import BEST_DG, matches_features
+from readout_kd.spec.entries import entry_of
+from readout_kd.spec.records import FINISHED, HISTORY, MODEL, PREDICTIONS, RECORD, RunRecord
+from readout_kd.spec.settings import RunSpec
 from readout_kd.train.evaluate import accuracy, predict
 from readout_kd.train.history import History
 from readout_kd.train.loop import fit
 from readout_kd.train.resume import SavedState, remove_saved_states
+from readout_kd.util.files import atomic, digest, exclusive, file_digest, remove_drafts
+from readout_kd.util.progress import log
+from readout_kd.util.provenance import software
 
 
 def build_method(
     spec: RunSpec,
-    store: Store,
+    store: ImageStore,
     weights: Path | None,
     runtime: Runtime,
     teacher: Arrays | None = None,
@@ -49,7 +50,7 @@ def build_method(
 
 def train_run(
     spec: RunSpec,
-    store: Store,
+    store: ImageStore,
     folder: Path,
     *,
     weights: Path | None = None,
@@ -69,7 +70,7 @@ def train_run(
                 spec, method=teacher.settings.method, options=teacher.settings.options
             )
         if teacher_outputs is not None:
-            outputs = TeacherOutputs(
+            outputs = TeacherCache(
                 teacher_outputs, teacher, spec.stream, store.content, matches_features(spec.options)
             ).read()
 
@@ -121,7 +122,7 @@ def _finished_before(spec: RunSpec, inputs: dict[str, str], folder: Path) -> Run
 def _train_and_save(
     spec: RunSpec,
     method: Method[Any],
-    store: Store,
+    store: ImageStore,
     saved: SavedState,
     outputs: Arrays | None,
 ) -> tuple[dict[str, Any], float]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from readout_kd.methods.base import Method
-from readout_kd.settings import Training
+from readout_kd.spec.settings import Training
 
 
 def rate_factor(step: int, train: Training) -> float:

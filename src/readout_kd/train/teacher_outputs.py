@@ -8,17 +8,18 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from readout_kd.data.augment import training_images
-from readout_kd.data.feed import Feed
-from readout_kd.data.store import Store
-from readout_kd.data.stream import Arrays, Stream
-from readout_kd.data.teacher_outputs import TeacherOutputs
-from readout_kd.networks.backbone import Network, build_network
+from readout_kd.batches.augment import training_images
+from readout_kd.batches.feed import Feed
+from readout_kd.batches.store import ImageStore
+from readout_kd.batches.stream import Arrays, Stream
+from readout_kd.batches.teacher_cache import TeacherCache
+from readout_kd.networks.backbone import Network
+from readout_kd.networks.build import build_network
 from readout_kd.networks.weights import open_trained
-from readout_kd.progress import Progress, log
-from readout_kd.records import RECORD, RunRecord
 from readout_kd.runtime import Runtime, Tensors, with_fallbacks
-from readout_kd.settings import StreamSpec
+from readout_kd.spec.records import RECORD, RunRecord
+from readout_kd.spec.settings import StreamSpec
+from readout_kd.util.progress import Progress, log
 
 # Reading back waits for the device, and all of a stream's features might not fit there.
 BATCHES_PER_READ = 50
@@ -27,14 +28,14 @@ BATCHES_PER_READ = 50
 def store_teacher_outputs(
     teacher_folder: Path,
     stream: StreamSpec,
-    store: Store,
+    store: ImageStore,
     path: Path,
     runtime: Runtime | None = None,
     features: bool = False,
 ) -> None:
     teacher = RunRecord.read(teacher_folder / RECORD)
-    weights = teacher.sound_weights(teacher_folder)
-    file = TeacherOutputs(path, teacher, stream, store.content, features)
+    weights = teacher.verified_model(teacher_folder)
+    file = TeacherCache(path, teacher, stream, store.content, features)
 
     def attempt(runtime: Runtime) -> Arrays:
         network = build_network(teacher.settings, open_trained(weights)[0], runtime)

@@ -10,8 +10,8 @@ from readout_kd.analysis.figures.style import Plot, legend_below, marks, panels,
 from readout_kd.analysis.forecasts import SPLITS, readout_accuracy
 from readout_kd.analysis.paper_tables import dataset_heading
 from readout_kd.analysis.results import Results
-from readout_kd.catalog import ForecastOptions
-from readout_kd.entries import has_forecaster
+from readout_kd.spec.catalog import ForecastOptions
+from readout_kd.spec.entries import has_forecaster
 
 
 def learning_curves(results: Results) -> Iterator[Plot]:

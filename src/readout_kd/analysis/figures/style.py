@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from readout_kd.artifacts import atomic
+from readout_kd.util.files import atomic
 
 # Inches. A figure is drawn at the size that it would be printed.
 COLUMN, PAGE = 3.3, 6.8

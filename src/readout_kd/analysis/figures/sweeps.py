@@ -12,9 +12,9 @@ from readout_kd.analysis.forecasts import SPLITS
 from readout_kd.analysis.paper_tables import dataset_heading
 from readout_kd.analysis.results import Results, Series
 from readout_kd.analysis.statistics import estimate, measured
-from readout_kd.entries import entry_of, needs_teacher
-from readout_kd.names import slug
-from readout_kd.settings import RunSpec
+from readout_kd.spec.entries import entry_of, needs_teacher
+from readout_kd.spec.settings import RunSpec
+from readout_kd.util.names import slug
 
 SYMBOLS = {
     "mu": "μ*",

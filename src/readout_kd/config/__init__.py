@@ -1,0 +1,1 @@
+"""The config's schema, and the checks that run before any job."""

@@ -1,1 +1,0 @@
-"""From an archive of images to a training batch."""

@@ -1,1 +1,0 @@
-"""From a config to the list of jobs that are still to do."""

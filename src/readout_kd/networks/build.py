@@ -1,0 +1,37 @@
+"""A model on its device, in the form that runs fastest there."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from timm.models import ResNet
+from torch import nn
+
+from readout_kd.networks.backbone import Network
+from readout_kd.networks.speed.folding import fold_batch_norm
+from readout_kd.networks.speed.slow_kernels import avoid_slow_kernels
+from readout_kd.runtime import Runtime
+from readout_kd.spec.settings import RunSpec
+
+
+def build_network(spec: RunSpec, model: Any, runtime: Runtime) -> Network:
+    """`model` on the device, in the form that runs fastest there."""
+    network = Network(model, spec.input_size, spec.train.freeze_bn, runtime.bf16)
+    if spec.train.freeze_bn:
+        fold_batch_norm(model, network.blank_image())
+    _pool_before_relu(model)
+    if runtime.bf16 and not runtime.on_gpu:
+        avoid_slow_kernels(model, spec.input_size)
+    network.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if runtime.recompute:
+        with suppress(AssertionError):  # A few of timm's models have no checkpointing.
+            model.set_grad_checkpointing()
+    runtime.compile_network(network)
+    return network.train()
+
+
+def _pool_before_relu(model: Any) -> None:
+    """In a ResNet's stem the two commute, and the pooled maps are a quarter of the size."""
+    resnet = isinstance(model, ResNet)
+    if resnet and (type(model.act1), type(model.maxpool)) == (nn.ReLU, nn.MaxPool2d):
+        model.act1, model.maxpool = model.maxpool, model.act1

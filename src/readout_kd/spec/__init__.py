@@ -1,0 +1,1 @@
+"""What defines a run, and the formats in which it is stored. Nothing here imports torch."""

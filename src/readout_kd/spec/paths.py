@@ -1,0 +1,11 @@
+"""The folders that all experiments in a working folder share."""
+
+from pathlib import Path
+
+RESULTS = Path("results")
+RUNS = RESULTS / "_runs"
+
+RESOURCES = Path("resources")
+DOWNLOADS = RESOURCES / "downloads"
+IMAGE_STORES = RESOURCES / "datasets"
+WEIGHTS = RESOURCES / "weights"
