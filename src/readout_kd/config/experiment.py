@@ -38,6 +38,7 @@ MAX_IMAGE_SIZE = 1024
 class Resources(Section):
     threads: int = Field(4, ge=1)
     gpu: bool = True
+    keep_unselected: bool = True
 
 
 class Experiment(Section):
