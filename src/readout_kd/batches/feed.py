@@ -1,8 +1,7 @@
 """Getting batches to the device, whether or not the dataset fits there."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ import torch
 from readout_kd.batches.store import ImageStore
 from readout_kd.batches.stream import Arrays
 from readout_kd.runtime import Runtime, Tensors
+from readout_kd.util.read_ahead import read_ahead
 
 BATCHES_AHEAD = 3
 ROWS_PER_UPLOAD = 512
@@ -41,11 +41,5 @@ class Feed:
         def read(batch: Arrays) -> Arrays:
             return batch | {"pixels": np.take(np.asarray(self.store.images), batch["rows"], axis=0)}
 
-        pending: deque[Future[Arrays]] = deque()
         with ThreadPoolExecutor(BATCHES_AHEAD) as readers:
-            for batch in batches:
-                pending.append(readers.submit(read, batch))
-                if len(pending) > BATCHES_AHEAD:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            yield from read_ahead(readers, read, batches, BATCHES_AHEAD)
