@@ -3,7 +3,9 @@
 import ctypes
 import os
 import platform
+import resource
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -13,11 +15,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from readout_kd.errors import UserError
 from readout_kd.runtime.capture import CapturedStep, Step, Tensors
 from readout_kd.runtime.compiling import SETTINGS, compile_network
 from readout_kd.spec.settings import RunSpec
+from readout_kd.util.gpu_problems import TorchReport, find_problem
+from readout_kd.util.gpus import gpu_problem
 from readout_kd.util.progress import log
 from readout_kd.util.provenance import processor
+from readout_kd.util.torch_probe import probe
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,8 +45,8 @@ class Runtime:
 
     @classmethod
     def plain(cls) -> Self:
-        """The best device, in true fp32 and eagerly."""
-        if not torch.cuda.is_available():
+        """The best device that works, in true fp32 and eagerly."""
+        if not torch.cuda.is_available() or find_problem(TorchReport(**probe()), 1):
             _keep_freed_memory()
             return cls(torch.device("cpu"))
         # Benchmarking picks kernels by timing, so the same seed would give other results.
@@ -51,10 +57,15 @@ class Runtime:
 
     @classmethod
     def detect(cls, spec: RunSpec, steps: int | None = None) -> Self:
-        """The fastest path that this machine supports, for this model over `steps` steps."""
+        """The fastest path that this machine supports, for this model over `steps` steps.
+
+        Raises UserError if there is a GPU that can't be used: a CPU might take weeks instead.
+        """
+        if problem := gpu_problem(TorchReport(**probe())):
+            raise UserError(str(problem))
         steps, mixed = steps or spec.train.steps, spec.train.precision == "auto"
         if not cls.plain().on_gpu:
-            native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+            native = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_tile")))
             safe = spec.input_size >= MIN_SIZE_FOR_CPU_BF16
             return cls(torch.device("cpu"), bf16=mixed and native and safe)
         generation = torch.cuda.get_device_capability()[0]
@@ -84,6 +95,23 @@ class Runtime:
             "captured": self.captured,
             "activation_checkpointing": self.recompute,
         }
+
+    def synchronize(self) -> None:
+        """Wait until the device has done all that it was given, as a timer must."""
+        if self.on_gpu:
+            torch.cuda.synchronize()
+
+    def peak_memory(self) -> int:
+        """Bytes: on a GPU since `reset_peak_memory`, and on a CPU since the process began."""
+        if self.on_gpu:
+            return torch.cuda.max_memory_reserved()
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+    def reset_peak_memory(self) -> None:
+        if self.on_gpu:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
 
     def has_room_for(self, size: int) -> bool:
         """Whether images of this many bytes may stay on a GPU, leaving most of it to training."""

@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 
 def with_fallbacks(job: Callable[[Runtime], Result], runtime: Runtime) -> Result:
     """Run `job`, starting it again on a plainer path each time that the path is what failed."""
+    log.info("Running on %(hardware)s, in %(precision)s.", runtime.describe())
     while True:
         try:
             return job(runtime)
