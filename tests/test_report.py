@@ -17,6 +17,7 @@ from synthetic import write_results
 
 from readout_kd.analysis import report
 from readout_kd.analysis.claims import CLAIMS, claim_measure
+from readout_kd.analysis.latex import latex_text
 from readout_kd.analysis.paper_tables import paper_tables
 from readout_kd.analysis.report import write_report
 from readout_kd.analysis.results import Results
@@ -24,6 +25,7 @@ from readout_kd.analysis.statistics import estimate
 from readout_kd.config.experiment import read_experiment
 from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
+from readout_kd.plan.status import Status
 from readout_kd.spec.records import RunRecord
 
 CHECKOUT = Path(__file__).parent.parent
@@ -69,6 +71,10 @@ def table(name, key="Method"):
         return {row[key]: row for row in csv.DictReader(file)}
 
 
+def markdown(name):
+    return re.sub(" +", " ", (ROOT / f"tables/{name}.md").read_text())
+
+
 def numbers(row, *columns):
     return [float(row[column]) if row[column] else None for column in columns]
 
@@ -100,7 +106,7 @@ def test_cells():
     }
     teachers = table("table04", "Algorithm")
     assert [numbers(row, "PACS") for row in teachers.values()] == [[64.5], [54.5], [54.5]]
-    assert "| **74.5 ± 1.7** | **84.5 ± 1.7** |" in (ROOT / "tables/table03.md").read_text()
+    assert "| **74.5 ± 1.7** | **84.5 ± 1.7** |" in markdown("table03")
     with (ROOT / "summary/runs.csv").open() as file:
         header, *rows = csv.reader(file)
     assert (
@@ -133,7 +139,7 @@ def test_beside_the_published_figures():
     config = CONFIG | {"train": {"steps": 200}, "teachers": ["resnet50.tv_in1k"]}
     write_results(config, DOMAINS, scores)
     write_report(config)
-    text = (ROOT / "tables/published_pacs_resnet50.tv_in1k.md").read_text()
+    text = markdown("published_pacs_resnet50.tv_in1k")
     assert "| KD | published | 82.4 | 76.4 | 95.0 | 75.9 | 82.4 |" in text
     assert "| KD | difference | -14.4 | -7.4 | -25.0 | -4.9 | -12.9 |" in text
     assert "| Best DG | published | 77.3 | 73.9 | 94.7 | 74.5 | 80.1 |" in text
@@ -146,7 +152,7 @@ def test_one_seed_has_no_error_bar_and_no_verdict():
     config = CONFIG | {"seeds": [0]}
     write_results(config, DOMAINS, scores)
     write_report(config)
-    assert "±" not in (ROOT / "tables/table03.md").read_text()
+    assert "±" not in markdown("table03")
     assert {row["Verdict"] for row in table("claims", "Claim").values()} == {"inconclusive"}
 
 
@@ -183,7 +189,7 @@ def test_a_missing_fold_is_named_and_enters_no_average():
     write_report(CONFIG)
     assert numbers(table("table03")["ERM"], "PACS", "VLCS", "Avg.") == [None, 74.5, None]
     assert numbers(table("table07")["KD"], "photo", "Avg.", "Avg. seeds") == [70, 68, 2]
-    assert "68.0 ± 1.5 (2/3)" in (ROOT / "tables/table07.md").read_text()
+    assert "68.0 ± 1.5 (2/3)" in markdown("table07")
     assert table("claims", "Claim")["KD beats ERM"]["95% interval"] == "no complete seed"
     assert "students/pacs/sketch/seed1/erm" in (ROOT / "report.html").read_text()
     with pytest.raises(UserError, match="seed1/erm"):
@@ -195,10 +201,7 @@ def test_an_average_over_some_domains_says_so():
     write_results(config, {"pacs": DOMAINS["pacs"]}, scores)
     write_report(config)
     assert "PACS (1 of 4 domains)" in table("table03")["KD"]
-    assert (
-        "| KD | published | 95.0 | – |"
-        in (ROOT / "tables/published_pacs_resnet152.tv_in1k.md").read_text()
-    )
+    assert "| KD | published | 95.0 | – |" in markdown("published_pacs_resnet152.tv_in1k")
 
 
 @pytest.mark.parametrize(
@@ -313,7 +316,7 @@ def test_names_stay_text(awkward):
     assert not re.search("<[biu]>", page)
     assert "not a reproduction" in page
     assert not list(ROOT.glob("tables/published*"))
-    assert r"a\_b \& 50% | \$x^\$ | \<b\>" in (ROOT / "tables/table06.md").read_text()
+    assert r"a\_b \& 50% | \$x^\$ | \<b\>" in markdown("table06")
     for path in [*ROOT.glob("tables/*.csv"), ROOT / "summary/runs.csv"]:
         cells = [cell for row in csv.reader(path.open()) for cell in row]
         assert not [cell for cell in cells if cell.startswith(("=", "@"))]
@@ -322,17 +325,29 @@ def test_names_stay_text(awkward):
 
 @pytest.mark.skipif(not shutil.which("pdflatex") and not os.getenv("CI"), reason="needs pdflatex")
 def test_the_latex_compiles(awkward):
+    with (ROOT / "tables/table02.tex").open("a", encoding="ascii") as file:
+        for point in [*range(0x500), *range(0x2000, 0x2300)]:
+            print(rf"{latex_text(chr(point))} \textbf{{{latex_text(chr(point))}}}", file=file)
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
     done = subprocess.run(command, cwd=ROOT / "tables", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Missing character" not in (ROOT / "tables/all.log").read_text()
-    assert r"a\_b \& 50\% & \$x\textasciicircum{}\$" in (ROOT / "tables/table06.tex").read_text()
+    assert r"a\_b \& 50\% & \$x{\textasciicircum}\$" in (ROOT / "tables/table06.tex").read_text()
 
 
 def test_a_labelled_entry_set_beside_the_paper_shows_how_it_differs():
     config = CONFIG | {"methods": [{"method": "kd", "label": "mine", "feature_weight": 10}]}
     write_results(config, DOMAINS, scores)
     write_report(config)
-    (compared,) = ROOT.glob("tables/published_pacs*.md")
-    assert r"student mine: feature\_weight 10.0 (paper: 0.0)" in compared.read_text()
-    assert "| KD | published |" in compared.read_text()
+    compared = markdown("published_pacs_resnet152.tv_in1k")
+    assert r"student mine: feature\_weight 10.0 (paper: 0.0)" in compared
+    assert "| KD | published |" in compared
+
+
+def test_notices_come_before_any_figure(monkeypatch, caplog):
+    write_results(CONFIG, DOMAINS, scores)
+    monkeypatch.setattr(Status, "notices", ["Two versions of the code."])
+    write_report(CONFIG)
+    assert "Two versions" in (ROOT / "report.html").read_text().partition("<h2")[0]
+    assert "Two versions" in markdown("claims").partition("| Claim")[0]
+    assert "Two versions" in caplog.text

@@ -8,6 +8,7 @@ from sklearn.metrics import auc, roc_curve
 
 from readout_kd.analysis.results import Results
 from readout_kd.spec.records import RunRecord
+from readout_kd.spec.scores import mean_accuracy
 
 SPLITS = {"val": "Source validation", "test": "Held-out domain"}
 
@@ -42,4 +43,4 @@ def readout_accuracy(saved: Any, split: str) -> NDArray[np.float64]:
     """In percent: each readout, then the student's own classifier. Domains weigh equally."""
     predicted = np.column_stack([saved[f"{split}_readouts"], saved[f"{split}_prediction"]])
     correct, domains = predicted == saved[f"{split}_label"][:, None], saved[f"{split}_domain"]
-    return 100 * np.mean([correct[domains == d].mean(0) for d in np.unique(domains)], axis=0)
+    return np.array([mean_accuracy(column, domains) for column in correct.T])

@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from readout_kd.analysis.final import EXPECTED
@@ -14,6 +13,7 @@ from readout_kd.analysis.table import Cell, Table, cell_text
 from readout_kd.errors import UserError
 from readout_kd.spec.model_files import CONFIG, KEY
 from readout_kd.spec.records import RunRecord
+from readout_kd.spec.scores import share_by_domain
 from readout_kd.util.files import write_text
 
 
@@ -34,6 +34,7 @@ def write_model_card(results: Results, path: Path) -> None:
         about=json.loads(path.with_name(CONFIG).read_bytes())[KEY],
         dataset=dataset_title(dataset),
         method=results.title(series),
+        notices=results.status.notices,
         run=run,
         expected=cell_text(estimate(results, measured(results, series), [dataset])),
         folds=len(results.plan.held_out[dataset]),
@@ -58,11 +59,10 @@ def _accuracy_table(results: Results, series: Series, run: RunRecord) -> Table |
             *[EXPECTED] * (fold.held_out is None),
         ],
     )
-    right = saved["val_prediction"] == saved["val_label"]
+    shares = share_by_domain(saved["val_prediction"] == saved["val_label"], saved["val_domain"])
     for index, domain in enumerate(results.datasets.domains[fold.dataset]):
-        own = right[saved["val_domain"] == index]
         held_out: Cell = run.test_acc if domain == fold.held_out else None
         if fold.held_out is None:
             held_out = estimate(results, measured(results, series), [fold.dataset], domain)
-        table.add([domain, 100 * float(np.mean(own)) if len(own) else None, held_out])
+        table.add([domain, 100 * shares[index] if index in shares else None, held_out])
     return table

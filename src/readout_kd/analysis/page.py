@@ -39,6 +39,7 @@ def render_page(
         name=results.experiment.name,
         finished=sum(record.failure is None for record in results.records.values()),
         planned=len(results.plan.runs),
+        notices=results.status.notices,
         scope=_scope(results),
         problems=results.problems(),
         claims=claims,

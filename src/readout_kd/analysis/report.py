@@ -14,7 +14,8 @@ from readout_kd.analysis.figures.style import STYLE, save
 from readout_kd.analysis.figures.sweeps import sweep_figures
 from readout_kd.analysis.figures.weights import weights_figure
 from readout_kd.analysis.final import final_tables
-from readout_kd.analysis.formats import latex_document, write_table
+from readout_kd.analysis.formats import write_table
+from readout_kd.analysis.latex import latex_document
 from readout_kd.analysis.page import render_page
 from readout_kd.analysis.paper_tables import not_a_reproduction, paper_tables
 from readout_kd.analysis.results import Results
@@ -76,7 +77,7 @@ def write_report(config: dict[str, Any]) -> None:
     write_text(root / "summary/runs.csv", _runs_csv(results))
 
     claims, tables = claims_table(results), [*final_tables(results), *paper_tables(results)]
-    claims.preface += not_a_reproduction(results)
+    claims.preface[:0] = [*results.status.notices, *not_a_reproduction(results)]
     comparisons = list(comparison_tables(results))
     every_table = [claims, *tables, *comparisons]
     for table in every_table:
@@ -93,6 +94,8 @@ def write_report(config: dict[str, Any]) -> None:
         root / "report.html", render_page(results, config, claims, tables, comparisons, plots)
     )
     write_text(*config_record(results.experiment))
+    for notice in results.status.notices:
+        log.warning("%s", notice)
     for reason, items in results.problems().items():
         more = ["… and more, listed in the report"] * (len(items) > MAX_PROBLEMS_LOGGED)
         log.warning("\n  ".join([f"{reason} ({len(items)}):", *items[:MAX_PROBLEMS_LOGGED], *more]))

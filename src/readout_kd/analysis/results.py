@@ -171,7 +171,7 @@ class Results:
         for message in self.datasets.problems:
             found["Datasets"].append(message)
         for spec, names in self.status.damaged.items():
-            found["Damaged or missing files"] += [str(self.plan.folder(spec) / n) for n in names]
+            found["Damaged or missing files"] += [str(self.status.folder(spec) / n) for n in names]
         for spec, record in self.records.items():
             if record.failure:
                 found["Runs that failed"].append(f"{self._place(spec)}: {record.failure}")

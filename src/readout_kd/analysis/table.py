@@ -1,6 +1,8 @@
 """A table's content, apart from any format."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 from readout_kd.analysis.statistics import Estimate
@@ -32,8 +34,23 @@ class Table:
         assert len(cells) == len(self.columns)
         self.rows.append(Row(group, cells))
 
-    def is_numeric(self, column: int) -> bool:
-        return not any(isinstance(row.cells[column], str) for row in self.rows)
+    @property
+    def numeric(self) -> list[bool]:
+        """For each column, whether it holds no text."""
+        columns = range(len(self.columns))
+        return [not any(isinstance(row.cells[i], str) for row in self.rows) for i in columns]
+
+    def text_rows(self, escape: Callable[[str], str], bold: str, heading: str) -> list[list[str]]:
+        """With a row above each group. `bold` and `heading` are markup around a `%s`."""
+        lines = []
+        for group, rows in groupby(self.rows, lambda row: row.group):
+            if group:
+                title = heading % escape(f"{self.group_heading}: {group}")
+                lines.append([title, *[""] * (len(self.columns) - 1)])
+            for row in rows:
+                texts = (escape(cell_text(cell)) for cell in row.cells)
+                lines.append([bold % t if i in row.bold else t for i, t in enumerate(texts)])
+        return lines
 
     def mark_best(self) -> None:
         """The highest mean in each column, as in the paper. It says nothing of significance."""

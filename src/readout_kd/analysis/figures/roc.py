@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from sklearn.metrics import auc
 
 from readout_kd.analysis.figures.style import COLOURS, DASHES, Plot, panels
 from readout_kd.analysis.forecasts import SPLITS, forecaster_roc
@@ -27,7 +28,7 @@ def roc_figure(results: Results) -> Iterator[Plot]:
         for index, (method, own) in enumerate(curves.items()):
             kept = [curve for curve, keep in zip(own, defined, strict=True) if keep and curve]
             if kept:
-                area = np.mean([np.trapezoid(hits, alarms) for alarms, hits in kept])
+                area = np.mean([auc(*curve) for curve in kept])
                 hits = np.mean([np.interp(RATES, *curve) for curve in kept], axis=0)
                 label = f"{VARIANTS[method]} (AUC {area:.3f})"
                 axes.plot([0, *RATES], [0, *hits], DASHES[index], color=COLOURS[index], label=label)
