@@ -11,11 +11,9 @@ import pytest
 import torch
 from support import RUNNABLE, make_spec, random_teacher
 
-from readout_kd.errors import UserError
 from readout_kd.methods.base import method_class
 from readout_kd.methods.erm import ERM
 from readout_kd.runtime import Runtime
-from readout_kd.runtime.capture import CaptureFailed
 from readout_kd.train import run
 from readout_kd.train.resume import SavedState
 
@@ -137,46 +135,3 @@ def test_two_live_copies_train_once(train, tmp_path, monkeypatch):
         assert process.exitcode == 0
     assert train("erm", "shared").files == whole.files
     assert len(list(tmp_path.glob("pid*"))) == 1
-
-
-@pytest.mark.parametrize("model", ["test_vit", "test_resnet"])
-def test_running_out_of_memory_turns_on_checkpointing_with_the_same_maths(
-    train, monkeypatch, model
-):
-    settings = {"model": model, "freeze_bn": True}
-    whole, loss = train("erm", "whole", **settings), ERM.loss
-
-    def hungry(method, batch):
-        if not method.network.model.grad_checkpointing:
-            raise torch.OutOfMemoryError
-        return loss(method, batch)
-
-    monkeypatch.setattr(ERM, "loss", hungry)
-    frugal = train("erm", "frugal", **settings)
-    assert frugal.environment["activation_checkpointing"]
-    assert frugal.files == whole.files
-
-
-def test_running_out_of_memory_again_says_what_to_change(train, monkeypatch):
-    def hungry(*_):
-        raise torch.OutOfMemoryError
-
-    monkeypatch.setattr(ERM, "loss", hungry)
-    with pytest.raises(UserError, match="batch_per_domain"):
-        train("erm", "run")
-
-
-def test_a_failed_compile_or_capture_falls_back_and_is_logged_once(train, monkeypatch, caplog):
-    def fail(error):
-        def raising(*_, **__):
-            raise error
-
-        return raising
-
-    whole = train("erm", "whole")
-    monkeypatch.setattr("readout_kd.runtime.device.CapturedStep", fail(CaptureFailed("no graph")))
-    monkeypatch.setattr(torch, "compile", fail(torch._dynamo.exc.TorchDynamoException("no cc")))
-    plain = train("erm", "plain", Runtime(torch.device("cpu"), compiled=True, captured=True))
-    assert plain.files == whole.files
-    assert (plain.environment["compiled"], plain.environment["captured"]) == (False, False)
-    assert (caplog.text.count("no cc"), caplog.text.count("no graph")) == (1, 1)

@@ -6,6 +6,7 @@ back from the device: on a GPU each phase is recorded once, and its Python doesn
 
 import sys
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -123,6 +124,18 @@ def method_class(name: str) -> type[Method[Any]]:
     place, _, class_name = entry_of(name).code.rpartition(":")
     if not is_users_file(name):
         return getattr(import_module(f"readout_kd.methods.{place}"), class_name)
-    module = sys.modules["users_method"] = ModuleType("users_method")
-    exec(compile(Path(place).read_bytes(), place, "exec"), vars(module))
-    return getattr(module, class_name)
+    path = Path(place).resolve()
+    return getattr(_users_module(path, path.read_bytes()), class_name)
+
+
+@cache
+def _users_module(path: Path, source: bytes) -> ModuleType:
+    """Compiled from `source`, since cached bytecode can miss an edit made within a second."""
+    # Last, so that a file such as `random.py` beside it can't hide a library.
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    module = ModuleType(f"users_method_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    exec(compile(source, path, "exec"), vars(module))
+    return module

@@ -109,17 +109,20 @@ class Entry:
     part: Part = "train"
     # Whether an update may be recorded once and replayed, without running its Python again.
     replayable: bool = True
+    # The work of one step, as a multiple of ERM's.
+    cost: float = 1.0
 
 
 def _distiller(title: str, code: str, options: type[Strict], part: Part = "student") -> Entry:
-    return Entry(title, code, options, distils=True, part=part)
+    cost = 1.4 if issubclass(options, ForecastOptions) else 1.0
+    return Entry(title, code, options, distils=True, part=part, cost=cost)
 
 
 ALGORITHMS = {
     "erm": Entry("ERM", "erm:ERM"),
     "groupdro": Entry("GroupDRO", "groupdro:GroupDRO", GroupDROOptions),
     "mixup": Entry("Mixup", "mixup:Mixup", MixupOptions, min_sources=2),
-    "mldg": Entry("MLDG", "mldg:MLDG", MLDGOptions, min_sources=2),
+    "mldg": Entry("MLDG", "mldg:MLDG", MLDGOptions, min_sources=2, cost=2.0),
     "coral": Entry("CORAL", "coral:CORAL", AlignmentOptions, min_sources=2),
     "mmd": Entry("MMD", "mmd:MMD", AlignmentOptions, min_sources=2),
     "dann": Entry("DANN", "dann:DANN", AdversaryOptions, min_sources=2),
@@ -131,7 +134,7 @@ BEST_DG = "best_dg"
 
 METHODS = {
     **ALGORITHMS,
-    BEST_DG: Entry("Best DG", ""),
+    BEST_DG: Entry("Best DG", "", cost=max(entry.cost for entry in ALGORITHMS.values())),
     "kd": _distiller("KD", "kd:KD", KDOptions, part="train"),
     "kd_f": _distiller("KD+F", "kd_f:ForecastKD", ForecastOptions),
     "kd_f_adj": _distiller("KD+F+ADJ", "kd_f_adj:AdjustedKD", AdjustedOptions),

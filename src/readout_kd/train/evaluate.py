@@ -11,6 +11,7 @@ from readout_kd.batches.splits import Rows
 from readout_kd.batches.stream import Arrays
 from readout_kd.errors import Diverged
 from readout_kd.methods.base import Method
+from readout_kd.spec.scores import mean_accuracy
 
 
 @torch.no_grad()
@@ -34,7 +35,4 @@ def predict(method: Method[Any], feed: Feed, rows: Rows) -> Arrays:
 
 
 def accuracy(predictions: Arrays) -> float:
-    """In percent. Each domain counts equally, whatever its size."""
-    correct = predictions["prediction"] == predictions["label"]
-    domains = predictions["domain"]
-    return 100 * float(np.mean([correct[domains == d].mean() for d in np.unique(domains)]))
+    return mean_accuracy(predictions["prediction"] == predictions["label"], predictions["domain"])

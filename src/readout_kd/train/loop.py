@@ -92,7 +92,10 @@ def fit(
                 if (val_acc := accuracy(predictions)) > state.best_accuracy:
                     best, state.best_accuracy, state.best_step = predictions, val_acc, state.step
                     state.best_weights.clear()  # Frees the last copy before the next is made.
-                    state.best_weights = {k: v.clone() for k, v in method.state_dict().items()}
+                    state.best_weights = {
+                        name: value.to("cpu", copy=True)
+                        for name, value in method.state_dict().items()
+                    }
             state.history.close_interval(state.step, val_acc)
             note = f"validation {val_acc:.1f}%"
         if save:

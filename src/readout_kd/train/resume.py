@@ -14,6 +14,7 @@ from readout_kd.runtime import Tensors
 from readout_kd.train.history import History
 from readout_kd.util.files import atomic
 from readout_kd.util.progress import log
+from readout_kd.util.time_limit import last_save_is_due, note_saved_progress
 
 FORMAT = 2
 # Saves are spaced so as to take this share of the time, on a fast disk or a slow one.
@@ -80,7 +81,7 @@ class SavedState:
     @property
     def is_due(self) -> bool:
         interval = max(MIN_SECONDS_BETWEEN_SAVES, self.cost / SHARE_OF_TIME)
-        return time.monotonic() - self.saved >= interval
+        return time.monotonic() - self.saved >= interval or last_save_is_due(self.saved, self.cost)
 
     def save(self, state: State) -> None:
         """The history must have been collected."""
@@ -98,6 +99,8 @@ class SavedState:
                 torch.save(saved, draft)
         except (OSError, RuntimeError) as error:
             log.warning("The state couldn't be saved, and training goes on: %s", error)
+        else:
+            note_saved_progress()
         self.saved = time.monotonic()
         self.cost = self.saved - began
         self.seconds_saving += self.cost

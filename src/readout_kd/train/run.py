@@ -21,7 +21,7 @@ from readout_kd.networks.weights import save_trained
 from readout_kd.runtime import Runtime, with_fallbacks
 from readout_kd.spec.catalog import BEST_DG, matches_features
 from readout_kd.spec.entries import entry_of
-from readout_kd.spec.records import FINISHED, HISTORY, MODEL, PREDICTIONS, RECORD, RunRecord
+from readout_kd.spec.records import HISTORY, MODEL, PREDICTIONS, RECORD, RunRecord
 from readout_kd.spec.settings import RunSpec
 from readout_kd.train.evaluate import accuracy, predict
 from readout_kd.train.history import History
@@ -56,12 +56,12 @@ def train_run(
     weights: Path | None = None,
     teacher: RunRecord | None = None,
     teacher_outputs: Path | None = None,
-    fingerprints: dict[str, str] | None = None,
+    inputs: dict[str, str] | None = None,
     runtime: Runtime | None = None,
 ) -> RunRecord:
     """A run that diverges is recorded as failed, with no model and no scores."""
     started = time.monotonic()
-    inputs = {"code": "", **(fingerprints or {}), "data": store.content}
+    inputs = {"code": "", **(inputs or {}), "data": store.content}
     trained, outputs = spec, None
     if teacher is not None:
         inputs["teacher"] = teacher.files[MODEL]
@@ -94,8 +94,7 @@ def train_run(
         record = _finished_before(spec, inputs, folder)
         if record is None:
             record = with_fallbacks(attempt, _safe_for(trained, runtime or Runtime.detect(spec)))
-            record.write(folder / FINISHED)
-        record.write(folder / RECORD)
+            record.write(folder / RECORD)
         remove_saved_states(folder)
         remove_drafts(folder)
     return record
@@ -109,9 +108,8 @@ def _safe_for(spec: RunSpec, runtime: Runtime) -> Runtime:
 
 
 def _finished_before(spec: RunSpec, inputs: dict[str, str], folder: Path) -> RunRecord | None:
-    """Snakemake deletes run.json before each job, even where the job would only repeat itself."""
     with suppress(FileNotFoundError, UserError):
-        record = RunRecord.read(folder / FINISHED)
+        record = RunRecord.read(folder / RECORD)
         same = (record.settings, record.inputs) == (spec, inputs)
         if same and all(file_digest(folder / n) == found for n, found in record.files.items()):
             log.info("This run is already done, with the same settings and inputs.")
