@@ -7,7 +7,7 @@ import yaml
 
 from readout_kd.config import experiment as config
 from readout_kd.config.experiment import read_experiment
-from readout_kd.config.files import refuse_repeated_keys, with_default_name
+from readout_kd.config.files import read_settings
 from readout_kd.config.model_check import KNOWN_GOOD, check_models
 from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
@@ -172,6 +172,13 @@ def test_configs_as_people_type_them(typed, clean):
         ),
         ("teachers: [{model: a, pin: {pac: coral}}]", "Did you mean 'pacs'?"),
         ("student: {weights: model.pth}", "student.weights"),
+        ("student: {lr: 1, train: {lr: 2}}", "student: 'lr' is given twice"),
+        (f"seeds: {list(range(101))}", "seeds: it lists 101, and the limit is 100."),
+        ("trials: 1000", "make 39,000 runs for each held-out domain, and the limit is 10,000"),
+        (
+            "{train: {steps: 1e6}, methods: [{method: kd, batch_per_domain: 101}]}",
+            "is 101,000,000 for kd, and the limit is 100,000,000",
+        ),
     ],
 )
 def test_a_mistake_names_its_key_and_the_nearest_valid_value(text, message):
@@ -226,22 +233,85 @@ def test_the_models_that_skip_that_check_would_pass_it():
     assert listed <= KNOWN_GOOD
 
 
-def test_a_key_given_twice_is_refused(tmp_path):
-    (path := tmp_path / "x.yaml").write_text("a: &b {lr: 1}\ntrain: *b\nc: [{lr: 1}, {lr: 2}]\n")
-    refuse_repeated_keys(path)
-    path.write_text("train: {lr: 1}\nseeds: [0]\ntrain: {steps: 2}\n")
-    with pytest.raises(UserError, match="'train' is on line 1, and again on line 3"):
-        refuse_repeated_keys(path)
+def stacked(folder, *texts, overrides=None):
+    paths = [folder / f"file{number}.yaml" for number in range(len(texts))]
+    for path, text in zip(paths, texts, strict=True):
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_experiment({"datasets": "pacs"} | read_settings(paths, overrides))
 
 
 @pytest.mark.parametrize(
-    ("given", "name"), [({}, "mine"), ({"name": None}, "mine"), ({"Name": "x"}, "x")]
+    ("text", "message"),
+    [
+        ("train: {lr: 1}\nseeds: [0]\ntrain: {steps: 2}\n", ", line 3: this key is given twice"),
+        ("methods:\n- method: kd\n  lr: 1\n  lr: 2\n", ", line 4: this key is given twice"),
+        ('{"seeds": 1,\n\t"seeds": 2}', ", line 2: this key is given twice"),
+        ("seeds: 0\r\ntrain:\r\n\tsteps: 10\r\n", ", line 3: YAML allows no tab here"),
+        ("seeds: [0, 1\nname: x\n", ", line 2: while parsing a flow sequence from line 1"),
+        ("name: 'x\n", ", line 2: while scanning a quoted scalar from line 1"),
+        ("seeds: 0\nname: a: b\n", ", line 2: mapping values are not allowed"),
+        ("name: é".encode("utf-16"), " isn't UTF-8"),
+        ("name: é".encode("cp1252"), " isn't UTF-8"),
+        ("name: \0", " isn't valid YAML"),
+        ("# nothing", " must hold keys and values"),
+    ],
 )
-def test_an_unnamed_config_takes_its_files_name(given, name):
-    named = with_default_name(
-        given | {"datasets": "pacs"}, [Path("base.yaml"), Path("a/mine.yaml")]
-    )
-    assert read_experiment(named).name == name
+def test_a_file_that_cannot_be_read_is_named_with_its_line(tmp_path, text, message):
+    with pytest.raises(UserError, match=re.escape(f"file1.yaml{message}")):
+        stacked(tmp_path, "seeds: 0", text)
+
+
+@pytest.mark.parametrize(
+    ("layers", "clean"),
+    [
+        (["image_size: 32", "image-size: 64"], "image_size: 64"),
+        (["image_size: 32", "Image-Size: 64", "image_size: 96"], "image_size: 96"),
+        (
+            ["train: {eval_every: 3, lr: 1}", "Train: {eval-every: 4}"],
+            "train: {eval_every: 4, lr: 1}",
+        ),
+        (["seeds: [1, 2]", "SEEDS: [3]"], "seeds: [3]"),
+        (["student: resnet50", "student: {lr: 1}"], "student: {model: resnet50, lr: 1}"),
+        (["student: {model: a, weights: random}", "student: b"], "student: b"),
+        (["held_out: photo", "held-out:"], "{}"),
+        (["\ufeffseeds: 010\r\n"], "seeds: 10"),
+        (['{\n\t"seeds": [\n\t\t4\n\t]\n}'], "seeds: 4"),
+        (
+            ["train: {steps: 1.0e+3, eval_every: 1_000, lr: 0.10, freeze_bn: no}"],
+            "train: {steps: 1000, eval_every: 1000, lr: 0.1, freeze_bn: false}",
+        ),
+        (
+            ["train: &t {lr: 1, steps: 2}\nstudent: {<<: *t, lr: 3}"],
+            "{train: {lr: 1, steps: 2}, student: {lr: 3, steps: 2}}",
+        ),
+    ],
+)
+def test_stacked_files_as_people_type_them(tmp_path, layers, clean):
+    expected = read_experiment({"datasets": "pacs", "name": "x"} | yaml.safe_load(clean))
+    assert stacked(tmp_path, *layers, overrides={"name": "x"}) == expected
+
+
+def test_overrides_win_and_two_spellings_in_one_file_do_not(tmp_path):
+    assert stacked(tmp_path, "image_size: 32", overrides={"image-size": 64}).image_size == 64
+    with pytest.raises(UserError, match="'image_size' is given twice"):
+        stacked(tmp_path, "image_size: 8", "{image-size: 16, image_size: 32}")
+
+
+def test_names_that_look_like_numbers_are_kept_as_typed(tmp_path):
+    names = ["007", "010", "1.10", "1e-3", "2024_01", "2024-13-01", "12:30", "no", "y", "7"]
+    assert stacked(tmp_path, f"held_out: [{', '.join(names)}]").held_out == names
+
+
+@pytest.mark.parametrize(("text", "name"), [("{}", "file1"), ("name:", "file1"), ("Name: x", "x")])
+def test_an_unnamed_config_takes_its_files_name(tmp_path, text, name):
+    assert stacked(tmp_path, "seeds: 0", text).name == name
+
+
+@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
+def test_the_shipped_configs_mean_the_same_to_snakemakes_parser(path):
+    base = {"datasets": "pacs", "name": path.stem}
+    ours, theirs = read_settings([path]), yaml.safe_load(path.read_text())
+    assert read_experiment(base | ours) == read_experiment(base | theirs)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from readout_kd.config.fields import (
     require_unique,
 )
 from readout_kd.config.methods import Algorithm, Variant
-from readout_kd.config.models import Student, Teacher
+from readout_kd.config.models import Model, Student, Teacher
 from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
 from readout_kd.spec.catalog import ALGORITHMS
@@ -33,6 +33,12 @@ from readout_kd.spec.settings import Training
 from readout_kd.util.names import find_name
 
 MAX_IMAGE_SIZE = 1024
+MAX_SEEDS = 100
+MAX_RUNS_PER_DOMAIN = 10_000
+# `steps` times `batch_per_domain`. A teacher's outputs are kept for each of these.
+MAX_VIEWS_PER_DOMAIN = 100_000_000
+
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 class Resources(Section):
@@ -47,7 +53,7 @@ class Experiment(Section):
     name: Name = "experiment"
     datasets: Annotated[Some[Dataset], Field(min_length=1)]
     held_out: Annotated[Some[Name], Field(min_length=1)] | None = None
-    seeds: Annotated[Some[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)] = [0, 1, 2]
+    seeds: Annotated[Some[Seed], Field(min_length=1, max_length=MAX_SEEDS)] = [0, 1, 2]
     image_size: int = Field(224, ge=8, le=MAX_IMAGE_SIZE)
     algorithms: Some[Algorithm] = Field(list(ALGORITHMS))  # type: ignore[arg-type]
     methods: Some[Variant] = Field(["erm", "best_dg", "kd", "kd_f", "kd_f_adj"])  # type: ignore[list-item]
@@ -96,6 +102,31 @@ class Experiment(Section):
                 raise ValueError(f"teachers[{index}].pin: {error}") from None
             if empty:
                 raise ValueError("algorithms: none is listed, but teachers need at least one.")
+        return self
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        for dataset in self.datasets:
+            entries: list[tuple[Model, Variant]] = [
+                (teacher, algorithm)
+                for teacher in self.teachers
+                for algorithm in self.candidates(teacher, dataset.name)
+            ]
+            for method in self.methods:
+                copies = len(self.teachers) if needs_teacher(method.method) else 1
+                entries += [(self.student, method)] * copies
+            if (runs := len(self.seeds) * self.trials * len(entries)) > MAX_RUNS_PER_DOMAIN:
+                raise ValueError(
+                    f"`seeds`, `trials` and the methods make {runs:,} runs for each held-out "
+                    f"domain, and the limit is {MAX_RUNS_PER_DOMAIN:,}."
+                )
+            for model, entry in entries:
+                train = self.training(dataset.name, model.train, entry.train)
+                if (views := train.steps * train.batch_per_domain) > MAX_VIEWS_PER_DOMAIN:
+                    raise ValueError(
+                        f"`steps` times `batch_per_domain` is {views:,} for {entry.label}, and "
+                        f"the limit is {MAX_VIEWS_PER_DOMAIN:,}."
+                    )
         return self
 
     def pinned(self, teacher: Teacher, dataset: str) -> str | None:

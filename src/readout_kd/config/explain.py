@@ -49,6 +49,10 @@ def explain(error: ValidationError) -> str:
             )
         elif problem["type"] == "too_short":
             message = "it lists nothing."
+        elif problem["type"] == "too_long":
+            message = (
+                f"it lists {len(problem['input']):,}, and the limit is {context['max_length']:,}."
+            )
         else:
             message = f"{problem['msg'].removeprefix('Input ')}, but is {problem['input']!r}."
         lines.append(f"  {key}: {message}" if key else f"  {message}")

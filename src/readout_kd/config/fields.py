@@ -71,8 +71,8 @@ def checked(kind: type[Strict], given: Any, also_valid: Iterable[str] = ()) -> d
         value = given.get(field.name)
         if isinstance(value, bool) and field.type is not bool:
             raise ValueError(f"`{field.name}` can't be {str(value).lower()}.")
-        # YAML reads 1e3 as text, and pydantic makes no integer of that.
-        if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\d+", value):
+        # 1e3 arrives as text, and pydantic makes no integer of that.
+        if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d+", value):
             given[field.name] = float(value)
     typed = asdict(TypeAdapter(kind).validate_python(given))
     return {key: given[key] if key == "augment" else typed[key] for key in given}
@@ -106,4 +106,7 @@ class Section(BaseModel):
 def gather_train(given: dict[str, Any]) -> dict[str, Any]:
     """An entry's overrides may stand under `train` or directly in the entry."""
     direct = {key: given.pop(key) for key in TRAIN_KEYS if key in given}
-    return given | {"train": tidy_keys(given.get("train", {}), TRAIN_KEYS) | direct}
+    nested = tidy_keys(given.get("train", {}), TRAIN_KEYS)
+    if both := direct.keys() & nested.keys():
+        raise ValueError(f"'{min(both)}' is given twice: under `train`, and beside it.")
+    return given | {"train": nested | direct}
