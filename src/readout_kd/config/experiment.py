@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from readout_kd.config.comparisons import Comparison, check_comparisons
 from readout_kd.config.datasets import Dataset
 from readout_kd.config.explain import explain
 from readout_kd.config.fields import (
@@ -57,6 +58,7 @@ class Experiment(Section):
     image_size: int = Field(224, ge=8, le=MAX_IMAGE_SIZE)
     algorithms: Some[Algorithm] = Field(list(ALGORITHMS))  # type: ignore[arg-type]
     methods: Some[Variant] = Field(["erm", "best_dg", "kd", "kd_f", "kd_f_adj"])  # type: ignore[list-item]
+    compare: Some[Comparison] = []
     teachers: Some[Teacher] = Field(None)  # type: ignore[arg-type]
     student: Student = Field({})  # type: ignore[assignment]
     train: Overrides = {}
@@ -102,6 +104,7 @@ class Experiment(Section):
                 raise ValueError(f"teachers[{index}].pin: {error}") from None
             if empty:
                 raise ValueError("algorithms: none is listed, but teachers need at least one.")
+        check_comparisons(self.compare, self.methods, self.algorithms if self.teachers else [])
         return self
 
     @model_validator(mode="after")
