@@ -1,5 +1,6 @@
 """A decoded dataset: one memory-mapped array of square images, and an index."""
 
+import json
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from readout_kd.batches.splits import Rows, split_domain
+from readout_kd.batches.splits import MIN_IMAGES_PER_DOMAIN, SPLITS, Rows, Split, split_groups
+from readout_kd.errors import UserError
 from readout_kd.spec.catalog import Part
 from readout_kd.spec.settings import Fold
 from readout_kd.util.files import read_versioned
@@ -17,6 +19,9 @@ FORMAT = 1
 DESCRIPTION = "dataset.json"
 IMAGES = "images.npy"
 INDEX = "index.npz"
+PATHS = "paths.json"
+
+IS_SEEN = "is a near-copy of a source image, or shares a group with one"
 
 
 def read_description(path: Path) -> dict[str, Any]:
@@ -32,29 +37,104 @@ class ImageStore:
         self.domains: list[str] = list(description["counts"])
         self.classes: list[str] = description["classes"]
         self.content: str = description["content"]
+        self._value_ranges: dict[str, list[list[Any]]] = description.get("value_ranges", {})
         with np.load(folder / INDEX) as index:
             self.labels: Rows = index["labels"]
             self.domain_of_row: Rows = index["domains"]
             # Height and width before resizing, so that crops keep each image's true geometry.
             self.sizes: Rows = index["sizes"]
+            # Format 1 has none of the following.
+            self.split_of_row: Rows = index.get("splits", np.zeros_like(self.labels))
+            # Near-copies within one domain and split share a group, named by its first row.
+            self.groups: Rows = index.get("groups", np.arange(len(self.labels)))
+            # Pairs of groups that are near-copies, but lie in different domains or splits.
+            self.links: Rows = index.get("links", np.empty((0, 2), np.int64))
 
     @cached_property
     def images(self) -> NDArray[np.uint8]:
         """[rows, size, size, RGB]"""
         return np.load(self.folder / IMAGES, mmap_mode="r")
 
+    @cached_property
+    def paths(self) -> list[str]:
+        """Each row's file, relative to the dataset."""
+        return list(json.loads((self.folder / PATHS).read_bytes()))
+
     def sources(self, fold: Fold) -> list[str]:
-        return [domain for domain in self.domains if domain != fold.held_out]
+        return fold.source_domains(self.domains)
+
+    def value_ranges(self, fold: Fold) -> list[list[Any]]:
+        """How the source domains' images of more than 8 bits were scaled, for a model to record."""
+        return [own for domain in self.sources(fold) for own in self._value_ranges.get(domain, [])]
 
     def source_rows(self, fold: Fold, part: Part) -> list[Rows]:
         """One part of each source domain. Training and validation get their rows only here."""
-        return [self._rows(domain, fold.seed, part) for domain in self.sources(fold)]
+        sources = self.sources(fold)
+        for domain in sources:
+            distinct = len(np.unique(self.groups[self._given(domain, "train")]))
+            if distinct < MIN_IMAGES_PER_DOMAIN:
+                raise UserError(
+                    f"The training images of '{domain}' are near-copies or members of only "
+                    f"{distinct} groups. A domain needs at least {MIN_IMAGES_PER_DOMAIN}."
+                )
+        rows = [self._part(domain, fold.seed, part) for domain in sources]
+        if part != "validation":
+            return rows
+        trained_on = np.concatenate(self.source_rows(fold, "train"))
+        rows = [self._without_copies(own, of=trained_on) for own in rows]
+        if not any(map(len, rows)):
+            raise UserError(f"Every validation image {IS_SEEN}, so none can choose a checkpoint.")
+        return rows
 
     def test_rows(self, fold: Fold) -> Rows:
-        assert fold.held_out is not None
-        return self._rows(fold.held_out, fold.seed, "train")
+        """The rows to score once, after training. With no domain held out, there may be none."""
+        if fold.held_out is None:
+            rows = np.concatenate([self._given(domain, "test") for domain in self.sources(fold)])
+        else:
+            rows = self._held_out_rows(fold.held_out, fold.seed)
+        unseen = self._without_copies(rows, of=self._seen(fold))
+        if len(rows) and not len(unseen):
+            raise UserError(
+                f"Every test image of '{fold.held_out or fold.dataset}' {IS_SEEN}, so none is "
+                "left to score. Remove the copies with `exclude`, or hold out other domains."
+            )
+        return unseen
 
-    def _rows(self, domain: str, seed: int, part: Part) -> Rows:
+    def oracle_rows(self, fold: Fold) -> Rows:
+        """The held-out domain's own validation images, which `test_rows` never includes."""
+        assert fold.held_out is not None
+        rows = self._part(fold.held_out, fold.seed, "validation")
+        others = np.concatenate([self._seen(fold), self._held_out_rows(fold.held_out, fold.seed)])
+        rows = self._without_copies(rows, of=others)
+        if not len(rows):
+            raise UserError(f"'{fold.held_out}' has no validation images for an oracle to use.")
+        return rows
+
+    def _held_out_rows(self, domain: str, seed: int) -> Rows:
+        choices = (
+            self._given(domain, "test"),
+            self._part(domain, seed, "train"),
+            np.flatnonzero(self.domain_of_row == self.domains.index(domain)),
+        )
+        return next(rows for rows in choices if len(rows))
+
+    def _seen(self, fold: Fold) -> Rows:
+        sources = [self.domains.index(domain) for domain in self.sources(fold)]
+        tested = self.split_of_row == SPLITS.index("test")
+        return np.flatnonzero(np.isin(self.domain_of_row, sources) & ~tested)
+
+    def _without_copies(self, rows: Rows, of: Rows) -> Rows:
+        groups = self.groups[of]
+        linked = self.links[:, ::-1][np.isin(self.links, groups)]
+        return rows[~np.isin(self.groups[rows], np.concatenate([groups, linked]))]
+
+    def _given(self, domain: str, split: Split) -> Rows:
+        in_domain = self.domain_of_row == self.domains.index(domain)
+        return np.flatnonzero(in_domain & (self.split_of_row == SPLITS.index(split)))
+
+    def _part(self, domain: str, seed: int, part: Part) -> Rows:
+        rows, validation = self._given(domain, "train"), self._given(domain, "validation")
+        if part == "validation" and len(validation):
+            return validation
         index = self.domains.index(domain)
-        rows = np.flatnonzero(self.domain_of_row == index)
-        return rows[split_domain(len(rows), seed, index)[part]]
+        return rows[split_groups(self.groups[rows], seed, index, not len(validation))[part]]

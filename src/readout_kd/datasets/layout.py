@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from readout_kd.batches.splits import MIN_IMAGES_PER_DOMAIN
+from readout_kd.batches.splits import MIN_IMAGES_PER_DOMAIN, SplitCounts
 from readout_kd.datasets.builtin import BuiltIn
 from readout_kd.errors import UserError
 from readout_kd.util.names import find_name, name_key
@@ -53,6 +53,10 @@ class Listing:
     @property
     def classes(self) -> list[str]:
         return sorted({sample.label for sample in self.samples})
+
+    @property
+    def splits(self) -> SplitCounts:
+        return {}
 
     @property
     def counts(self) -> dict[str, dict[str, int]]:

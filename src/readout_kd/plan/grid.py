@@ -3,22 +3,24 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from readout_kd.batches.splits import SplitCounts
 from readout_kd.config.experiment import Experiment
 from readout_kd.config.methods import Variant
 from readout_kd.config.models import Model
 from readout_kd.errors import UserError
+from readout_kd.plan.folds import ScoreKind, plan_folds
 from readout_kd.plan.search import draw_trial
 from readout_kd.spec.entries import entry_of, needs_teacher
 from readout_kd.spec.settings import Fold, RunSpec
 from readout_kd.util.files import digest
-from readout_kd.util.names import find_name, slug, suggest
+from readout_kd.util.names import slug
 
 SELECTED = "selected.json"
 # In place of a held-out domain's folder. No slug starts with an underscore.
@@ -55,11 +57,21 @@ def config_record(experiment: Experiment) -> tuple[Path, str]:
 
 
 class Plan:
-    def __init__(self, experiment: Experiment, domains: Mapping[str, list[str]]) -> None:
-        """`domains` has each dataset's domains. A dataset that it lacks is left out."""
+    def __init__(
+        self,
+        experiment: Experiment,
+        domains: Mapping[str, list[str]],
+        splits: Mapping[str, SplitCounts] | None = None,
+    ) -> None:
+        """`domains` has each dataset's domains, and a dataset that it lacks is left out.
+
+        `splits` has the counts of those datasets that come with splits of their own.
+        """
         self.experiment = experiment
         self.root = results_folder(experiment)
-        self.held_out = _held_out(experiment, domains)
+        self._folds_of = plan_folds(experiment, domains, splits or {})
+        # Empty for a dataset of which no domain is held out.
+        self.held_out = {name: folds.held_out for name, folds in self._folds_of.items()}
         self.runs = [spec for fold in self._folds() for spec in self._runs_of(fold)]
         self.candidates: dict[TeacherFold, list[RunSpec]] = defaultdict(list)
         for spec in self.runs:
@@ -84,12 +96,24 @@ class Plan:
         """Each student that can be exported, with its trials."""
         trials = defaultdict(list)
         for spec in self.runs:
-            if spec.role == "student":
+            # Where nothing is held out, the first seed's model is the final one.
+            spare = spec.fold.held_out is None and spec.fold != self.final_fold(spec.fold.dataset)
+            if spec.role == "student" and not spare:
                 trials[self.export_folder(spec)].append(spec)
         return dict(trials)
 
+    def folds(self, dataset: str, seed: int) -> list[Fold]:
+        """The folds whose scores estimate accuracy. A final model's is one only if it is alone."""
+        own = self._folds_of[dataset]
+        return [own.fold(domain, seed) for domain in own.held_out] or [own.fold(None, seed)]
+
     def final_fold(self, dataset: str) -> Fold:
-        return Fold(dataset, None, self.experiment.seeds[0])
+        return self._folds_of[dataset].fold(None, self.experiment.seeds[0])
+
+    def score_kind(self, fold: Fold) -> ScoreKind:
+        if fold.held_out is not None:
+            return "new_domain"
+        return "test_split" if self._folds_of[fold.dataset].has_test_split else "validation"
 
     def selection(self, teacher_fold: TeacherFold) -> Path:
         return self._teacher_folder("teachers", teacher_fold) / SELECTED
@@ -107,10 +131,11 @@ class Plan:
         return self._fold_folder(kind, teacher_fold.fold) / slug(teacher_fold.teacher)
 
     def _folds(self) -> Iterator[Fold]:
-        for dataset, held_out in self.held_out.items():
-            for domain, seed in product(held_out, self.experiment.seeds):
-                yield Fold(dataset, domain, seed)
-            if self.experiment.final:
+        for dataset, own in self._folds_of.items():
+            domains: Sequence[str | None] = own.held_out or (None,)
+            for domain, seed in product(domains, self.experiment.seeds):
+                yield own.fold(domain, seed)
+            if self.experiment.final and own.held_out:
                 yield self.final_fold(dataset)
 
     def _runs_of(self, fold: Fold) -> Iterator[RunSpec]:
@@ -153,35 +178,16 @@ def _student_name(name: str, teacher: str | None) -> str:
     return f"{slug(name)}@{slug(teacher)}" if teacher else slug(name)
 
 
-def _held_out(experiment: Experiment, domains: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    if experiment.held_out is None:
-        return dict(domains)
-    everywhere = [domain for own in domains.values() for domain in own]
-    for name in experiment.held_out:
-        if len(domains) == len(experiment.datasets) and not find_name(name, everywhere):
-            raise UserError(f"held_out: there is no domain '{name}'. {suggest(name, everywhere)}")
-    chosen = {
-        dataset: [domain for domain in own if find_name(domain, experiment.held_out)]
-        for dataset, own in domains.items()
-    }
-    for dataset, held_out in chosen.items():
-        if not held_out:
-            raise UserError(
-                f"held_out: it names no domain of '{dataset}' ({', '.join(domains[dataset])}). "
-                "Add one, or remove the dataset."
-            )
-    return chosen
-
-
 def _check_sources(runs: list[RunSpec], domains: Mapping[str, list[str]]) -> None:
     for dataset, own in domains.items():
         refused = {
             f"{spec.label} (in `{'algorithms' if spec.role == 'teacher' else 'methods'}`)": None
             for spec in runs
-            if spec.fold.dataset == dataset and entry_of(spec.method).min_sources >= len(own)
+            if spec.fold.dataset == dataset
+            and entry_of(spec.method).min_sources > len(spec.fold.source_domains(own))
         }
         if refused:
             raise UserError(
-                f"'{dataset}' has {len(own)} domains, which leaves one to train on. These need two "
-                f"source domains: {', '.join(refused)}. Use `algorithms: [erm]`, or add a domain."
+                f"'{dataset}' has one domain to train on at a time. These need two source "
+                f"domains: {', '.join(refused)}. Use `algorithms: [erm]`, or add a domain."
             )

@@ -1,5 +1,6 @@
 """Everything that defines one training run. The defaults are the paper's protocol."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -39,9 +40,9 @@ class Augmentation(Strict):
 
 @dataclass(frozen=True)
 class Training(Strict):
-    steps: int = bounded(5001, ge=1)
+    steps: int = bounded(5001, ge=1, le=1_000_000)
     # CORAL's covariance and the adjustment's deviation need two images.
-    batch_per_domain: int = bounded(32, ge=2)
+    batch_per_domain: int = bounded(32, ge=2, le=4096)
     lr: float = bounded(5e-5, gt=0)
     # None follows `lr`.
     head_lr: float | None = bounded(None, gt=0)
@@ -60,9 +61,20 @@ class Training(Strict):
 @dataclass(frozen=True)
 class Fold:
     dataset: str
-    # None for a final model, which trains on every domain.
+    # None where no domain is held out: for a final model, or a dataset with one domain.
     held_out: str | None
     seed: int
+    # The domains to train on. None means all but the held-out one.
+    sources: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.sources is not None:  # JSON gives a list, which can't be hashed.
+            object.__setattr__(self, "sources", tuple(self.sources))
+
+    def source_domains(self, domains: Iterable[str]) -> list[str]:
+        """Those of the dataset's `domains` that this fold trains on."""
+        chosen = [name for name in domains if self.sources is None or name in self.sources]
+        return [name for name in chosen if name != self.held_out]
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,11 @@ class StreamSpec:
             "augment": Augmentation(**stored["augment"]),
         }
         return cls(**stored | nested)
+
+
+def input_size(image_size: int, max_size: int | None) -> int:
+    """The size of the views that a network sees."""
+    return min(image_size, max_size or image_size)
 
 
 @dataclass(frozen=True)
@@ -104,7 +121,7 @@ class RunSpec:
 
     @property
     def input_size(self) -> int:
-        return min(self.image_size, self.max_size or self.image_size)
+        return input_size(self.image_size, self.max_size)
 
     @property
     def name(self) -> str:
