@@ -8,12 +8,13 @@ import yaml
 from readout_kd.config import experiment as config
 from readout_kd.config.experiment import read_experiment
 from readout_kd.config.files import read_settings
-from readout_kd.config.model_check import KNOWN_GOOD, check_models
+from readout_kd.config.model_check import check_models
 from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
 from readout_kd.networks.check import check_model
 from readout_kd.plan.grid import Plan
 from readout_kd.spec.catalog import METHODS
+from readout_kd.spec.model_sizes import SHIPPED
 from readout_kd.spec.settings import Augmentation, Training
 
 CONFIGS = Path(__file__).parent.parent / "config"
@@ -174,6 +175,8 @@ def test_configs_as_people_type_them(typed, clean):
         ("student: {weights: model.pth}", "student.weights"),
         ("student: {lr: 1, train: {lr: 2}}", "student: 'lr' is given twice"),
         (f"seeds: {list(range(101))}", "seeds: it lists 101, and the limit is 100."),
+        ("train: {steps: 1e12}", "train.steps: should be less than or equal to 1000000"),
+        ("student: {batch_per_domain: 1e6}", "batch_per_domain: should be less than or equal to"),
         ("trials: 1000", "make 39,000 runs for each held-out domain, and the limit is 10,000"),
         (
             "{train: {steps: 1e6}, methods: [{method: kd, batch_per_domain: 101}]}",
@@ -222,15 +225,24 @@ def test_a_model_is_checked_before_any_job(tmp_path, monkeypatch):
         check_models(plan("teachers: [resnet5O]").experiment)
 
 
+def test_a_models_size_is_measured_once_and_kept(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    experiment = plan("{methods: [erm], student: resnet18.a1_in1k}").experiment
+    sizes = check_models(experiment)
+    assert sizes == {("resnet18.a1_in1k", 224): SHIPPED["resnet18.tv_in1k", 224]}
+    monkeypatch.delattr("subprocess.run")
+    assert check_models(experiment) == sizes
+
+
 def test_the_models_that_skip_that_check_would_pass_it():
-    for name, weights, size in KNOWN_GOOD:
-        check_model("student", name, weights, size, readouts=True)
+    for name, size in dict(SHIPPED.keys()).items():
+        check_model("student", name, "pretrained", size, readouts=True)
     listed = {
-        (run.model, run.weights, run.input_size)
+        (run.model, run.input_size)
         for path in CONFIGS.glob("*.yaml")
         for run in shipped(path.stem).runs
     }
-    assert listed <= KNOWN_GOOD
+    assert listed <= SHIPPED.keys()
 
 
 def stacked(folder, *texts, overrides=None):

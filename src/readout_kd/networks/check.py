@@ -1,4 +1,7 @@
-"""Whether timm can build a model as a config asks. It runs as a process of its own."""
+"""Whether timm can build a model as a config asks, and how large it is.
+
+It runs as a process of its own, which answers a JSON list of requests on its last line.
+"""
 
 import json
 import sys
@@ -10,6 +13,9 @@ import torch
 from readout_kd.errors import UserError
 from readout_kd.networks.backbone import STAGES, Network
 from readout_kd.networks.creation import create_model
+from readout_kd.networks.normalisation import require_right_normalisation
+from readout_kd.networks.size import measure
+from readout_kd.spec.model_sizes import ModelSize
 from readout_kd.spec.settings import PRETRAINED, RANDOM
 from readout_kd.util.names import suggest
 
@@ -18,48 +24,52 @@ SEARCHED_SIZES = 64
 
 def check_model(
     key: str, name: str, weights: str, image_size: int, readouts: bool, size_key: str = "image_size"
-) -> None:
+) -> ModelSize:
     tagged = timm.list_models(pretrained=True)
     if name not in (known := [*timm.list_models(), *tagged]):
         raise UserError(f"{key}.model: timm has no model '{name}'. {suggest(name, known)}")
     if weights == PRETRAINED and not timm.is_model_pretrained(name) and name not in tagged:
         raise UserError(f"{key}.weights: {name} has no pretrained weights. Use '{RANDOM}'.")
-    if not _takes(name, image_size):
-        others = range(max(1, image_size - SEARCHED_SIZES), image_size + SEARCHED_SIZES)
+    if _objection(name, image_size):
         native = timm.get_pretrained_cfg(name).input_size[-1]  # type: ignore[union-attr]
+        if reason := _objection(name, native):
+            raise UserError(f"{key}.model: {name} isn't supported: {reason}. Choose another.")
+        others = range(max(1, image_size - SEARCHED_SIZES), image_size + SEARCHED_SIZES)
         by_distance = sorted(others, key=lambda size: abs(size - image_size))
         even = (size for size in by_distance if size % 14 == 0 or size % 8 == 0)
-        nearest = next((size for size in even if _takes(name, size)), native)
+        nearest = next((size for size in even if not _objection(name, size)), native)
         raise UserError(f"{size_key}: {name} can't take {image_size}. Did you mean {nearest}?")
-    if readouts:
-        try:
-            _skeleton(name, image_size).tap_stages(tuple(range(1, STAGES + 1)))
-        except AttributeError as error:
-            raise UserError(f"{key}.model: {name} can't have readouts: {error}") from error
+    if readouts and (reason := _objection(name, image_size, readouts=True)):
+        raise UserError(f"{key}.model: {name} can't have readouts: {reason}.")
     if weights not in (PRETRAINED, RANDOM):
         create_model(name, 2, image_size, Path(weights))
+        require_right_normalisation(key, name, Path(weights))
+    return measure(name, image_size)
 
 
-def _skeleton(name: str, image_size: int) -> Network:
-    with torch.device("meta"):
-        return Network(create_model(name, 2, image_size), image_size, freeze_bn=True)
-
-
-def _takes(name: str, image_size: int) -> bool:
+def _objection(name: str, image_size: int, readouts: bool = False) -> str | None:
+    """Why the model can't be trained at this size. It is tried without weights or arithmetic."""
     try:
-        network = _skeleton(name, image_size).eval()
-        network(network.blank_image())
-    except (AssertionError, RuntimeError, ValueError, ZeroDivisionError):
-        return False
+        with torch.device("meta"):
+            network = Network(create_model(name, 2, image_size), image_size, freeze_bn=True)
+        image = network.eval().blank_image()
+        if not isinstance(network.model.forward_features(image), torch.Tensor):
+            return "its body gives several feature maps, where one is needed"
+        if readouts:
+            network.tap_stages(tuple(range(1, STAGES + 1)))
+        if network.train()(torch.cat([image, image])).logits.shape != (2, 2):
+            return "it doesn't give one score for each class"
+    except Exception as error:  # Each of timm's families fails in its own way.
+        return " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
     # A transformer would silently ignore the pixels beyond its last whole patch.
     patch = getattr(getattr(network.model, "patch_embed", None), "patch_size", (1,))
-    return bool(image_size % (patch if isinstance(patch, int) else patch[0]) == 0)
+    whole = image_size % (patch if isinstance(patch, int) else patch[0]) == 0
+    return None if whole else "its patches don't fill the image"
 
 
 if __name__ == "__main__":
     try:
-        for request in json.load(sys.stdin):
-            check_model(**request)
+        print(json.dumps([check_model(**request) for request in json.load(sys.stdin)]))
     except UserError as problem:
         print(problem)
         sys.exit(1)
