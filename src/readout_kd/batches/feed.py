@@ -21,6 +21,7 @@ class Feed:
         self.runtime = runtime
         self.resident: torch.Tensor | None = None
         if runtime.has_room_for(store.images.nbytes) if resident is None else resident:
+            runtime.uploaded_stores.append(store.images.nbytes)
             self.resident = torch.empty(
                 store.images.shape, dtype=torch.uint8, device=runtime.device
             )

@@ -1,6 +1,5 @@
 """A model on its device, in the form that runs fastest there."""
 
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -8,6 +7,7 @@ from timm.models import ResNet
 from torch import nn
 
 from readout_kd.networks.backbone import Network
+from readout_kd.networks.speed.checkpointing import checkpoint_activations
 from readout_kd.networks.speed.folding import fold_batch_norm
 from readout_kd.networks.speed.slow_kernels import avoid_slow_kernels
 from readout_kd.runtime import Runtime
@@ -15,7 +15,6 @@ from readout_kd.spec.settings import RunSpec
 
 
 def build_network(spec: RunSpec, model: Any, runtime: Runtime) -> Network:
-    """`model` on the device, in the form that runs fastest there."""
     network = Network(model, spec.input_size, spec.train.freeze_bn, runtime.bf16)
     if spec.train.freeze_bn:
         fold_batch_norm(model, network.blank_image())
@@ -24,8 +23,7 @@ def build_network(spec: RunSpec, model: Any, runtime: Runtime) -> Network:
         avoid_slow_kernels(model, spec.input_size)
     network.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if runtime.recompute:
-        with suppress(AssertionError):  # A few of timm's models have no checkpointing.
-            model.set_grad_checkpointing()
+        checkpoint_activations(network)
     runtime.compile_network(network)
     return network.train()
 

@@ -46,8 +46,15 @@ class CapturedStep:
                 ):
                     self.outputs = self.step(self.inputs)
             except RuntimeError as error:
+                _release_generator()
                 raise CaptureFailed(str(error)) from error
         for name, tensor in inputs.items():
             self.inputs[name].copy_(tensor)
         self.graph.replay()
         return {name: tensor.clone() for name, tensor in self.outputs.items()}
+
+
+def _release_generator() -> None:
+    """After a failed capture, torch 2.11 refuses random numbers. A copy of the state is clean."""
+    generator = torch.cuda.default_generators[torch.cuda.current_device()]
+    generator.graphsafe_set_state(generator.clone_state())

@@ -6,10 +6,10 @@ import platform
 import resource
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import torch
 from numpy.typing import NDArray
@@ -17,15 +17,13 @@ from torch import Tensor, nn
 
 from readout_kd.errors import UserError
 from readout_kd.runtime.capture import CapturedStep, Step, Tensors
-from readout_kd.runtime.compiling import SETTINGS, compile_network
+from readout_kd.runtime.compiling import Function, compile_function, compile_network
 from readout_kd.spec.settings import RunSpec
 from readout_kd.util.gpu_problems import TorchReport, find_problem
 from readout_kd.util.gpus import gpu_problem
 from readout_kd.util.progress import log
 from readout_kd.util.provenance import processor
 from readout_kd.util.torch_probe import probe
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A shorter job would spend more time compiling than it saves.
 MIN_STEPS_TO_COMPILE = 1000
@@ -42,6 +40,9 @@ class Runtime:
     captured: bool = False
     # Activation checkpointing: the same maths in less memory.
     recompute: bool = False
+    may_hold_images: bool = True
+    # The size of each image store that was put on the device. `replace` starts a new list.
+    uploaded_stores: list[int] = field(default_factory=list, init=False, compare=False)
 
     @classmethod
     def plain(cls) -> Self:
@@ -115,7 +116,7 @@ class Runtime:
 
     def has_room_for(self, size: int) -> bool:
         """Whether images of this many bytes may stay on a GPU, leaving most of it to training."""
-        return self.on_gpu and not self.recompute and size < torch.cuda.mem_get_info()[0] // 4
+        return self.on_gpu and self.may_hold_images and size < torch.cuda.mem_get_info()[0] // 4
 
     def evaluation_batch(self, image_size: int) -> int:
         """Enough to fill a GPU, or few enough to stay in a CPU's cache."""
@@ -140,17 +141,15 @@ class Runtime:
         return torch.optim.Adam(parameters, fused=fused, capturable=self.on_gpu, **settings)
 
     def compile(self, function: Function) -> Function:
-        return torch.compile(function, **SETTINGS) if self.compiled else function  # type: ignore[return-value]
+        return compile_function(function) if self.compiled else function
 
     def compile_network(self, network: nn.Module) -> None:
         if self.compiled:
             compile_network(network)
 
-    @contextmanager
-    def eager(self) -> Iterator[None]:
+    def eager(self) -> AbstractContextManager[Any]:
         """For validation, which is too short to be worth compiling."""
-        with torch.compiler.set_stance("force_eager" if self.compiled else "default"):
-            yield
+        return torch.compiler.set_stance("force_eager") if self.compiled else nullcontext()
 
     def capture(self, step: Step) -> Step:
         return CapturedStep(step) if self.captured else step
