@@ -1,19 +1,22 @@
-"""A replayed step against the eager one: as a CUDA graph if there is a GPU, and taped if not."""
+"""A replayed step against the eager one: on the GPU if there is one, or else a pretend one."""
 
 import logging
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
-import taped_graph
 import torch
-from support import RUNNABLE, make_spec, random_teacher
+from pretend_cuda import pretend_cuda
+from support import RUNNABLE, make_spec
 from updates import STEPS, train
 
-from readout_kd.batches.teacher_cache import TeacherCache
 from readout_kd.methods.erm import ERM
 from readout_kd.runtime import Runtime
+from readout_kd.spec.catalog import matches_features
+from readout_kd.spec.entries import entry_of
 from readout_kd.train.resume import SavedState
 from readout_kd.train.run import train_run
+from readout_kd.train.teacher_outputs import store_teacher_outputs
 
 USERS_FILE = """
 from readout_kd.methods.erm import ERM
@@ -38,10 +41,11 @@ UNREPLAYABLE = ["self.count += 1", "self.plain = self.plain + 1", "self.buffer =
 
 
 @pytest.fixture
-def captured(monkeypatch):
-    if not torch.cuda.is_available():
-        taped_graph.install(monkeypatch)
-    return replace(Runtime.detect(make_spec()), captured=True)
+def captured():
+    with nullcontext() if torch.cuda.is_available() else pretend_cuda():
+        runtime = Runtime.detect(make_spec())
+        assert runtime.on_gpu and runtime.captured
+        yield runtime
 
 
 @pytest.fixture
@@ -53,10 +57,11 @@ def users_spec(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("settings", [{}, {"freeze_bn": False, "dropout": 0.1, "recipe": True}])
-@pytest.mark.parametrize("name", RUNNABLE)
-def test_capture_changes_no_bit(store, captured, name, settings):
-    spec = make_spec(name, steps=STEPS, **settings)
+@pytest.mark.parametrize(
+    ("name", "model"), [*((name, "test_resnet") for name in RUNNABLE), ("kd_f_adj", "test_vit")]
+)
+def test_capture_changes_no_bit(store, captured, name, model):
+    spec = make_spec(name, model=model, steps=STEPS)
     eager = train(spec, store, replace(captured, captured=False))
     torch.testing.assert_close(train(spec, store, captured), eager, rtol=0, atol=0)
 
@@ -79,20 +84,28 @@ class Interrupted(BaseException):
     pass
 
 
-@pytest.mark.parametrize("name", ["kd_f_adj", "cdann", *UNREPLAYABLE])
-def test_a_run_resumes_to_the_same_weights(
+@pytest.mark.parametrize("name", [*RUNNABLE, UNREPLAYABLE[1]])
+def test_a_captured_run_resumes_to_the_weights_of_an_eager_one(
     store, captured, users_spec, tmp_path, monkeypatch, caplog, name
 ):
-    spec = users_spec(name) if name in UNREPLAYABLE else make_spec(name, dropout=0.1, recipe=True)
-    spec = replace(spec, train=replace(spec.train, steps=30))
-    monkeypatch.setattr(TeacherCache, "read", lambda _: random_teacher(spec, store))
-    teacher = train_run(make_spec(role="teacher"), store, tmp_path / "teacher")
-    arguments = {"teacher": teacher, "teacher_outputs": tmp_path, "runtime": captured}
-    whole = train_run(spec, store, tmp_path / "whole", **arguments)
+    """With every ingredient on, and with a teacher whose outputs were captured too."""
+    settings = {"freeze_bn": False, "dropout": 0.1, "recipe": True}
+    spec = make_spec(name, **settings) if name in RUNNABLE else users_spec(name)
+    spec = replace(spec, train=replace(spec.train, steps=20, eval_every=8))
+    arguments = {"runtime": captured}
+    if entry_of(spec.method).distils:
+        folder, outputs = tmp_path / "teacher", tmp_path / "outputs"
+        teacher = train_run(make_spec(role="teacher", steps=1), store, folder)
+        features = matches_features(spec.options)
+        store_teacher_outputs(folder, spec.stream, store, outputs, features=features)
+        arguments |= {"teacher": teacher, "teacher_outputs": outputs}
+    eager = arguments | {"runtime": replace(captured, captured=False)}
+    whole = train_run(spec, store, tmp_path / "whole", **eager)
     save = SavedState.save
 
     def save_and_stop(self, state):
-        if state.step == 15:
+        if state.step == 10:
+            assert {weight.device.type for weight in state.best_weights.values()} == {"cpu"}
             save(self, state)
             raise Interrupted
 
@@ -101,8 +114,11 @@ def test_a_run_resumes_to_the_same_weights(
     with pytest.raises(Interrupted):
         train_run(spec, store, tmp_path / "parts", **arguments)
     with caplog.at_level(logging.INFO, "readout_kd"):
-        assert train_run(spec, store, tmp_path / "parts", **arguments).files == whole.files
-    assert "Resuming after step 15" in caplog.text
+        resumed = train_run(spec, store, tmp_path / "parts", **arguments)
+    assert "Resuming after step 10" in caplog.text
+    assert f"Running on {torch.cuda.get_device_name()}" in caplog.text
+    assert (resumed.failure, resumed.files) == (None, whole.files)
+    assert resumed.environment["captured"] == entry_of(spec.method).replayable
 
 
 def test_a_step_that_cannot_be_captured_runs_eagerly(store, captured, tmp_path, monkeypatch):
