@@ -185,6 +185,8 @@ class Calls(TorchFunctionMode):
         result = function(*args, **kwargs)
         if function is Tensor.__deepcopy__:
             result.untyped_storage().on_gpu = from_gpu
+        if function is torch._C._nn._parse_to and from_gpu:  # For `module.to(tensor)`.
+            return CUDA, *result[1:]
         return result
 
 

@@ -25,6 +25,7 @@ OUT_OF_MEMORY = re.compile(
 def with_fallbacks(job: Callable[[Runtime], Result], runtime: Runtime) -> Result:
     """Run `job`, calling it again on a plainer path each time that the path may be what failed."""
     log.info("Running on %(hardware)s, in %(precision)s.", runtime.describe())
+    runtime.uploaded_stores.clear()
     while True:
         try:
             return job(runtime)
