@@ -12,6 +12,7 @@ from readout_kd.batches.store import ImageStore
 from readout_kd.batches.views import draw_augmentation
 from readout_kd.spec.settings import Augmentation
 from readout_kd.util.files import atomic
+from readout_kd.util.fonts import fonts_for
 
 COLUMNS = 12
 MAX_ROWS = 120
@@ -40,8 +41,9 @@ def draw_contact_sheet(store: ImageStore, augment: Augmentation, path: Path) -> 
     bands.append(("Training views", ["stored", *["view"] * (columns - 1)], views))
 
     size = store.images.shape[1]
+    names = [*store.domains, *store.classes[:shown]]
     band_inches = domains * CELL_INCHES + 0.7
-    with rc_context({"text.parse_math": False, "font.size": 8}):
+    with rc_context({"text.parse_math": False, "font.size": 8}), fonts_for(names):
         figure = Figure(
             (columns * CELL_INCHES + 1.4, band_inches * len(bands)), layout="constrained"
         )
