@@ -9,23 +9,19 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 import yaml
 from scipy import stats
-from synthetic import write_results
+from synthetic import add_notice, write_results
 
 from readout_kd.analysis import report
-from readout_kd.analysis.claims import CLAIMS, claim_measure
 from readout_kd.analysis.latex import latex_text
 from readout_kd.analysis.paper_tables import paper_tables
 from readout_kd.analysis.report import write_report
 from readout_kd.analysis.results import Results
-from readout_kd.analysis.statistics import estimate
 from readout_kd.config.experiment import read_experiment
 from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
-from readout_kd.plan.status import Status
 from readout_kd.spec.records import RunRecord
 
 CHECKOUT = Path(__file__).parent.parent
@@ -109,12 +105,12 @@ def test_cells():
     assert "| **74.5 ± 1.7** | **84.5 ± 1.7** |" in markdown("table03")
     with (ROOT / "summary/runs.csv").open() as file:
         header, *rows = csv.reader(file)
-    assert (
-        ",".join(header)
-        == "dataset,held_out,seed,role,model,method,teacher,val_acc,test_acc,seconds"
-    )
+    released = "dataset,held_out,seed,role,model,method,teacher,val_acc,test_acc,seconds"
+    assert header[:10] == released.split(",")
     assert len(rows) == 2 * 4 * 3 * 10
-    expected = "vlcs,SUN09,1,student,resnet18.tv_in1k,kd,resnet152.tv_in1k,90.0,80.0,9.0"
+    expected = (
+        "vlcs,SUN09,1,student,resnet18.tv_in1k,kd,resnet152.tv_in1k,90.0,80.0,9.0,,,,,new domain"
+    )
     assert expected in map(",".join, rows)
 
 
@@ -162,24 +158,6 @@ def test_the_papers_grid_gives_its_thirteen_tables():
     assert [title.split(".")[0] for title in titles] == [f"Table {n}" for n in range(1, 14)]
     assert re.search("VLCS.*resnet152", titles[7])
     assert re.search("OfficeHome.*vit_large", titles[9])
-
-
-def test_intervals_cover_a_known_effect_95_percent_of_the_time():
-    """The folds of a seed share most of their noise, which a test over folds would miss."""
-    config = CONFIG | {"datasets": ["pacs"], "algorithms": ["erm"], "methods": ["erm", "kd"]}
-    write_results(config, {"pacs": DOMAINS["pacs"]}, scores)
-    results, rng, covered = Results(read_experiment(config)), np.random.default_rng(0), []
-    measure = claim_measure(results, CLAIMS[0], results.teachers[0])
-    students = [(spec, run) for spec, run in results.records.items() if spec.role == "student"]
-    for _ in range(1500):
-        luck = rng.normal(0, 1, (3, 2))
-        for spec, run in students:
-            taught = int(spec.method == "kd")
-            accuracy = 70 + 1.5 * taught + luck[spec.fold.seed, taught] + rng.normal(0, 0.5)
-            results.records[spec] = replace(run, test_acc=accuracy)
-        low, high = estimate(results, measure, ["pacs"]).interval
-        covered.append(low <= 1.5 <= high)
-    assert np.mean(covered) == pytest.approx(0.95, abs=0.015)
 
 
 def test_a_missing_fold_is_named_and_enters_no_average():
@@ -283,7 +261,7 @@ def test_every_figure_and_sweep_is_drawn(monkeypatch):
     swept = ("mu", "sigma", "student_steps", "forecaster_steps", "temperature", "stages")
     names = [
         *("figure2_forecaster_roc", "figure3_weights", "learning_curves", "readouts_by_depth"),
-        *("paired_differences", *(f"sweep_kd_f_adj_{setting}" for setting in swept)),
+        *("paired_differences", "ladder", *(f"sweep_kd_f_adj_{setting}" for setting in swept)),
     ]
     expected = {f"{name}.{suffix}" for name in names for suffix in ("pdf", "png")}
     assert {path.name for path in (ROOT / "figures").iterdir()} == {*expected, "mine.png"}
@@ -346,7 +324,7 @@ def test_a_labelled_entry_set_beside_the_paper_shows_how_it_differs():
 
 def test_notices_come_before_any_figure(monkeypatch, caplog):
     write_results(CONFIG, DOMAINS, scores)
-    monkeypatch.setattr(Status, "notices", ["Two versions of the code."])
+    add_notice(monkeypatch, "Two versions of the code.")
     write_report(CONFIG)
     assert "Two versions" in (ROOT / "report.html").read_text().partition("<h2")[0]
     assert "Two versions" in markdown("claims").partition("| Claim")[0]

@@ -7,12 +7,16 @@ from statistics import fmean
 
 from readout_kd.analysis import published as paper
 from readout_kd.analysis.forecasts import forecaster_auc, weight_drift
-from readout_kd.analysis.results import Results, dataset_title
-from readout_kd.analysis.statistics import Estimate, Measure, difference, estimate, measured
-from readout_kd.analysis.table import Cell, Table
+from readout_kd.analysis.paired import PROTOCOL, VerdictTable, gains, interval_notes
+from readout_kd.analysis.paper_tables import dataset_heading, not_a_reproduction
+from readout_kd.analysis.results import Results, Series, dataset_title
+from readout_kd.analysis.scope import Scope
+from readout_kd.analysis.statistics import Estimate, difference, estimate, measured
+from readout_kd.analysis.table import Table
 from readout_kd.spec.records import RunRecord
 
 POINTS = "points"
+MAIN_GAIN = ("kd_f_adj", "kd")
 
 
 @dataclass(frozen=True)
@@ -20,99 +24,136 @@ class Claim:
     text: str
     better: str
     worse: str | None
-    # For a claim that the paper's tables don't quantify.
+    # What the paper says, where its tables have no such difference.
     paper: str | None = None
+    # The effect's size in the paper: the difference of two methods in its tables, or a number.
+    size: tuple[str, str] | float | None = None
     unit: str = POINTS
+    # For a claim that isn't about accuracy.
     score: Callable[[Results, RunRecord], float | None] | None = None
 
 
 CLAIMS = (
-    Claim("KD beats ERM", "kd", "erm"),
-    Claim("KD beats the best DG algorithm", "kd", "best_dg"),
-    Claim("KD+F+ADJ beats KD", "kd_f_adj", "kd"),
+    Claim("KD beats ERM", "kd", "erm", size=("kd", "erm")),
+    Claim("KD beats the best DG algorithm", "kd", "best_dg", size=("kd", "best_dg")),
+    Claim("KD+F+ADJ beats KD", "kd_f_adj", "kd", size=MAIN_GAIN),
     Claim("Unadjusted KD+F is worse than KD", "kd", "kd_f", "stated; figure not legible"),
     Claim(
         "Unadjusted weights drift toward 1",
         "kd_f",
         None,
         "shown in Figure 3",
-        "mean weight",
-        weight_drift,
+        unit="mean weight",
+        score=weight_drift,
     ),
     Claim(
         "Uncertainty features raise AUC",
         "kd_f_adj",
         "kd_f_adj_no_uncertainty",
         "+26% AUC",
-        "AUC",
-        forecaster_auc,
+        # The least that "+26%" can mean: that share of an AUC at chance.
+        size=0.26 * 0.5,
+        unit="AUC",
+        score=forecaster_auc,
     ),
-    Claim("KD+F+ADJ beats constant weights", "kd_f_adj", "kd_constant", "not tested"),
-    Claim("KD+F+ADJ beats shuffled weights", "kd_f_adj", "kd_shuffled", "not tested"),
+    Claim("KD+F+ADJ beats constant weights", "kd_f_adj", "kd_constant", "not tested", MAIN_GAIN),
+    Claim("KD+F+ADJ beats shuffled weights", "kd_f_adj", "kd_shuffled", "not tested", MAIN_GAIN),
 )
 
 
-def claim_measure(results: Results, claim: Claim, teacher: str) -> Measure | None:
-    """None if the config lacks a method that the claim is about."""
-    score = partial(claim.score, results) if claim.score else None
-    sides = [results.student(method, teacher) for method in (claim.better, claim.worse) if method]
-    measures = [measured(results, series, score) for series in sides if series]
-    if len(measures) < len(sides):
-        return None
-    return difference(*measures) if claim.worse else measures[0]
+def tested_claims(results: Results, teacher: str) -> Iterator[tuple[Claim, list[Series]]]:
+    """Those whose methods the config has at the paper's settings, with these entries."""
+    for claim in CLAIMS if Scope.NEW_DOMAIN in results.pools else ():
+        methods = [method for method in (claim.better, claim.worse) if method]
+        sides = [series for method in methods if (series := results.paper_entry(method, teacher))]
+        if len(sides) == len(methods):
+            yield claim, sides
+
+
+def claim_scores(
+    results: Results, claim: Claim, sides: list[Series], datasets: Sequence[str]
+) -> dict[str, Estimate]:
+    if claim.score is None:
+        return gains(results, sides[0], sides[1], datasets)
+    measures = [measured(results, series, partial(claim.score, results)) for series in sides]
+    measure = difference(*measures) if claim.worse else measures[0]
+    return {PROTOCOL: estimate(results, measure, datasets)}
 
 
 def claims_table(results: Results) -> Table:
-    datasets = results.datasets.names
-    compared = [name for name in datasets if name in paper.DATASETS] or list(paper.DATASETS)
-    table = Table(
-        "claims",
-        "The paper's claims",
-        ["Claim", "Paper", "Ours", "95% interval", "Verdict", "Seeds", "Unit"],
-        group_heading="Teacher",
-        notes=[
-            "Each figure is signed so that a positive value favours the claim. Ours is averaged "
-            f"over the folds of {', '.join(map(dataset_title, datasets))} within each seed. "
-            "The interval is a paired t-interval across seeds. Folds of one seed are not "
-            "independent repeats, so with one seed every verdict is inconclusive.",
-            "Supported and contradicted mean that the interval lies wholly above or below zero. "
-            "There is no correction for testing several claims.",
-            f"The paper's accuracy figures are for {', '.join(map(dataset_title, compared))}. "
-            "Drift is the mean weight in the last interval of training less that in the first. AUC "
-            "is on source-validation images. The last two claims are our controls.",
-        ],
-    )
-    if partial_sets := [dataset_title(name) for name in datasets if results.is_partial(name)]:
-        table.preface.append(f"Only some domains of {', '.join(partial_sets)} were held out.")
+    datasets = results.pools.get(Scope.NEW_DOMAIN, [])
+    claims = VerdictTable("claims", "The paper's claims", ["Claim", "Paper"], "Ours", {})
     for teacher in results.teachers:
-        for claim in CLAIMS:
-            measure = claim_measure(results, claim, teacher)
-            ours = estimate(results, measure, datasets) if measure else None
-            theirs = claim.paper or _paper_gain(
-                claim, paper.nearest_teacher(results, teacher), compared
-            )
-            table.add([claim.text, theirs, *_findings(claim, ours), claim.unit], group=teacher)
+        for claim, sides in tested_claims(results, teacher):
+            size = claim.size
+            if isinstance(size, tuple):
+                size = paper_gain(results, teacher, *size)
+            model = paper.TEACHERS[paper.nearest_teacher(results, teacher)]
+            theirs = claim.paper or f"{size:+.1f} ({model})"
+            scores = claim_scores(results, claim, sides, datasets)
+            claims.add([claim.text, theirs], scores, teacher, size, claim.unit)
+    table = claims.table
+    table.preface = [*results.status.notices, *claims_reach(results)]
+    if table.rows:
+        table.notes = [
+            "A positive figure favours the claim. Points are of accuracy on a new domain, over the "
+            f"folds of {', '.join(dataset_heading(results, name) for name in datasets)}. AUC is on "
+            "same-domain validation images. Drift is the mean weight in the last interval of "
+            "training less that in the first.",
+            "Supported and contradicted mean that the interval lies wholly above or below zero. "
+            "Smaller than claimed means that it contains zero and lies wholly below the paper's "
+            "effect. Claims marked “not tested” are our controls, held to the paper's gain of "
+            "KD+F+ADJ over KD. “+26% AUC” is taken as 0.13, the least that it can mean. The "
+            f"paper's accuracies are for {', '.join(map(dataset_title, _compared(results)))}.",
+            *interval_notes(results),
+        ]
     return table
 
 
-def _paper_gain(claim: Claim, teacher: str, datasets: Sequence[str]) -> str:
-    def mean(method: str | None) -> float:
-        assert method is not None
-        figures = (paper.published("student", method, teacher, d, paper.AVERAGE) for d in datasets)
+def claims_reach(results: Results) -> list[str]:
+    """How far this experiment's verdicts speak for the paper."""
+    sentences = not_a_reproduction(results)
+    if Scope.NEW_DOMAIN not in results.pools:
+        return [*sentences, "The paper's claims are about new domains, and none is held out here."]
+    if sentences:
+        sentences = [f"{sentences[0]} The verdicts below are about this experiment only."]
+    else:
+        departures = {
+            departure: None
+            for dataset in results.datasets.names
+            for teacher in results.teachers_or_none
+            if dataset in paper.DATASETS
+            for departure in paper.departures(results, dataset, teacher)
+        }
+        sentences = [f"Differences from the paper's protocol: {'; '.join(departures) or 'none'}."]
+    needed = {method for claim in CLAIMS for method in (claim.better, claim.worse)}
+    changed = [
+        entry.label
+        for entry in results.experiment.methods
+        if entry.method in needed and not results.paper_entry(entry.method, None)
+    ]
+    if changed:
+        sentences.append(
+            "A claim needs its methods at the paper's settings, so none rests on these entries, "
+            f"which have settings of their own: {', '.join(changed)}."
+        )
+    return sentences
+
+
+def paper_gain(results: Results, teacher: str, better: str, worse: str) -> float:
+    """In the paper's tables, on the domains that this experiment holds out."""
+    theirs = paper.nearest_teacher(results, teacher)
+
+    def accuracy(method: str, dataset: str) -> float:
+        domains = results.held_out(dataset) if results.is_partial(dataset) else []
+        figures = [paper.published("student", method, theirs, dataset, d) for d in domains]
+        if not figures or None in figures:
+            figures = [paper.published("student", method, theirs, dataset, paper.AVERAGE)]
         return fmean(figure for figure in figures if figure is not None)
 
-    return f"{mean(claim.better) - mean(claim.worse):+.1f} ({paper.TEACHERS[teacher]})"
+    return fmean(accuracy(better, name) - accuracy(worse, name) for name in _compared(results))
 
 
-def _findings(claim: Claim, ours: Estimate | None) -> Iterator[Cell]:
-    if ours is None:
-        yield from (None, "a method it needs isn't in the config", "inconclusive", None)
-        return
-    digits = 2 if claim.unit == POINTS else 3
-    yield None if ours.mean is None else f"{ours.mean:+.{digits}f}"
-    if ours.interval:
-        yield "[{:+.{d}f}, {:+.{d}f}]".format(*ours.interval, d=digits)
-    else:
-        yield "one seed" if ours.values else "no complete seed"
-    yield ours.verdict
-    yield f"{len(ours.values)} of {ours.planned}"
+def _compared(results: Results) -> Sequence[str]:
+    datasets = results.pools.get(Scope.NEW_DOMAIN, [])
+    return [name for name in datasets if name in paper.DATASETS] or paper.DATASETS

@@ -19,6 +19,7 @@ def write_table(table: Table, folder: Path) -> None:
 
 def to_csv(table: Table) -> str:
     """An estimate takes three columns: its mean, its standard error and its number of seeds."""
+    table = table.as_csv or table
     grouped = any(row.group for row in table.rows)
     columns: list[list[object]] = []
     if grouped:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from readout_kd.analysis.final import EXPECTED
+from readout_kd.analysis.final import EXPECTED, VALIDATION
 from readout_kd.analysis.formats import markdown_text, to_markdown
 from readout_kd.analysis.results import Results, Series, dataset_title
 from readout_kd.analysis.statistics import estimate, measured
 from readout_kd.analysis.table import Cell, Table, cell_text
+from readout_kd.datasets.findings import data_findings
 from readout_kd.errors import UserError
 from readout_kd.spec.model_files import CONFIG, KEY
 from readout_kd.spec.records import RunRecord
@@ -23,6 +24,8 @@ def write_model_card(results: Results, path: Path) -> None:
     run = results.run(series, spec.fold)
     if run is None or (table := _accuracy_table(results, series, run)) is None:
         raise UserError(f"The run behind {path.parent} is missing or damaged. Run again.")
+    description = results.datasets.descriptions.get(dataset)
+    findings = data_findings(description) if description else ()
     templates = Environment(
         loader=PackageLoader("readout_kd.analysis", "."),
         undefined=StrictUndefined,
@@ -34,10 +37,12 @@ def write_model_card(results: Results, path: Path) -> None:
         about=json.loads(path.with_name(CONFIG).read_bytes())[KEY],
         dataset=dataset_title(dataset),
         method=results.title(series),
-        notices=results.status.notices,
+        notices=[*results.status.notices, *(f"{f.summary}." for f in findings if f.serious)],
         run=run,
+        scope=results.fold_scope(spec.fold),
+        score=cell_text(results.score(run)),
         expected=cell_text(estimate(results, measured(results, series), [dataset])),
-        folds=len(results.plan.held_out[dataset]),
+        held_out=results.held_out(dataset),
         domains=len(results.datasets.domains[dataset]),
         seeds=len(results.experiment.seeds),
         accuracy=to_markdown(table),
@@ -49,20 +54,20 @@ def _accuracy_table(results: Results, series: Series, run: RunRecord) -> Table |
     if (saved := results.predictions(run)) is None:
         return None
     fold = run.settings.fold
-    table = Table(
-        "accuracy",
-        "Accuracy by domain (%)",
-        ["Domain", "Validation", "Held out"],
-        notes=[
-            "Validation is on a fifth of each training domain, which this model didn't train on "
-            "but which chose its checkpoint.",
-            *[EXPECTED] * (fold.held_out is None),
-        ],
-    )
-    shares = share_by_domain(saved["val_prediction"] == saved["val_label"], saved["val_domain"])
-    for index, domain in enumerate(results.datasets.domains[fold.dataset]):
-        held_out: Cell = run.test_acc if domain == fold.held_out else None
-        if fold.held_out is None:
-            held_out = estimate(results, measured(results, series), [fold.dataset], domain)
-        table.add([domain, 100 * shares[index] if index in shares else None, held_out])
+    domains = results.datasets.domains[fold.dataset]
+    columns: dict[str, dict[str, Cell]] = {}
+    for split, title in results.fold_scope(fold).splits.items():
+        right = saved[f"{split}_prediction"] == saved[f"{split}_label"]
+        shares = share_by_domain(right, saved[f"{split}_domain"])
+        columns[title] = {domains[index]: 100 * share for index, share in shares.items()}
+    notes = [VALIDATION]
+    if fold.held_out is None and (held_out := results.held_out(fold.dataset)):
+        measure = measured(results, series)
+        columns["As a new domain"] = {
+            domain: estimate(results, measure, [fold.dataset], domain) for domain in held_out
+        }
+        notes.append(EXPECTED)
+    table = Table("accuracy", "Accuracy by domain (%)", ["Domain", *columns], notes=notes)
+    for domain in domains:
+        table.add([domain, *(column.get(domain) for column in columns.values())])
     return table

@@ -9,21 +9,16 @@ from typing import Any
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from readout_kd.analysis import published as paper
+from readout_kd.analysis.claims import claims_reach
 from readout_kd.analysis.figures.style import COLUMN, Plot
-from readout_kd.analysis.paper_tables import not_a_reproduction
+from readout_kd.analysis.paper_tables import pool_notes
 from readout_kd.analysis.results import Results, dataset_title
 from readout_kd.analysis.table import Table, cell_text
 from readout_kd.datasets.findings import data_findings
 
 
 def render_page(
-    results: Results,
-    config: dict[str, Any],
-    claims: Table,
-    tables: list[Table],
-    comparisons: list[Table],
-    plots: list[Plot],
+    results: Results, config: dict[str, Any], sections: dict[str, list[Table]], plots: list[Plot]
 ) -> str:
     templates = Environment(
         loader=PackageLoader("readout_kd.analysis", "."),
@@ -40,11 +35,9 @@ def render_page(
         finished=sum(record.failure is None for record in results.records.values()),
         planned=len(results.plan.runs),
         notices=results.status.notices,
-        scope=_scope(results),
+        reach=[*claims_reach(results), *pool_notes(results)],
         problems=results.problems(),
-        claims=claims,
-        tables=tables,
-        comparisons=comparisons,
+        sections=sections,
         figures=[
             {
                 "caption": plot.caption,
@@ -60,20 +53,6 @@ def render_page(
         provenance=_provenance(results),
         config=yaml.safe_dump(config, allow_unicode=True, default_flow_style=None),
     )
-
-
-def _scope(results: Results) -> str:
-    """How far this experiment's verdicts speak for the paper."""
-    if disclaimer := not_a_reproduction(results):
-        return f"{disclaimer[0]} The verdicts below are about this experiment only."
-    departures = {
-        departure: None
-        for dataset in results.datasets.names
-        for teacher in results.teachers_or_none
-        if dataset in paper.DATASETS
-        for departure in paper.departures(results, dataset, teacher)
-    }
-    return f"Differences from the paper's protocol: {'; '.join(departures) or 'none'}."
 
 
 def _provenance(results: Results) -> dict[str, str]:

@@ -59,6 +59,8 @@ def departures(results: Results, dataset: str, teacher: str | None) -> list[str]
         found.append(f"image_size {experiment.image_size} (paper: {IMAGE_SIZE})")
     if experiment.trials > 1:
         found.append(f"the best of {experiment.trials} random trials (paper: default settings)")
+    if sources := results.sources(dataset):
+        found.append(f"trained only on {', '.join(sources)} (paper: on all other domains)")
     if results.is_partial(dataset):
         found.append("only some domains held out")
     runs = [

@@ -1,23 +1,28 @@
 """Everything that people read, from whatever results exist."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from matplotlib import rc_context
 
+from readout_kd.analysis.beside_paper import published_tables
 from readout_kd.analysis.claims import claims_table
-from readout_kd.analysis.comparison import comparison_tables
+from readout_kd.analysis.comparisons import comparison_tables
 from readout_kd.analysis.figures.curves import learning_curves, readouts_figure
-from readout_kd.analysis.figures.forest import forest_figure
+from readout_kd.analysis.figures.forest import forest_figure, ladder_figure
 from readout_kd.analysis.figures.roc import roc_figure
 from readout_kd.analysis.figures.style import STYLE, save
 from readout_kd.analysis.figures.sweeps import sweep_figures
 from readout_kd.analysis.figures.weights import weights_figure
 from readout_kd.analysis.final import final_tables
+from readout_kd.analysis.forecaster_table import forecaster_tables
 from readout_kd.analysis.formats import write_table
+from readout_kd.analysis.ladder import ladder_tables
 from readout_kd.analysis.latex import latex_document
+from readout_kd.analysis.oracle import oracle_tables
 from readout_kd.analysis.page import render_page
-from readout_kd.analysis.paper_tables import not_a_reproduction, paper_tables
+from readout_kd.analysis.paper_tables import paper_tables, teacher_domain_tables
 from readout_kd.analysis.results import Results
 from readout_kd.config.experiment import read_experiment
 from readout_kd.errors import UserError
@@ -28,6 +33,7 @@ from readout_kd.util.spreadsheet import csv_text
 
 FIGURES = (
     forest_figure,
+    ladder_figure,
     roc_figure,
     weights_figure,
     learning_curves,
@@ -46,12 +52,22 @@ RUN_COLUMNS = (
     "test_acc",
     "seconds",
 )
+LATER_SCORES = ("steady_val_acc", "steady_test_acc", "oracle_val_acc", "oracle_test_acc")
 MAX_PROBLEMS_LOGGED = 20
 # What an earlier report may have left. Other files in these folders are the user's.
 OWN_FILES = (
     *(
         f"tables/{name}.{suffix}"
-        for name in ("table[0-9][0-9]", "published_*", "final_models")
+        for name in (
+            "table[0-9][0-9]",
+            "published_*",
+            "final_models",
+            "forecaster",
+            "ladder",
+            "comparisons",
+            "teachers_*@*",
+            "oracle_selection_*",
+        )
         for suffix in ("csv", "md", "tex")
     ),
     *(
@@ -62,6 +78,7 @@ OWN_FILES = (
             "learning_curves",
             "readouts_by_depth",
             "paired_differences",
+            "ladder",
             "sweep_*",
         )
         for suffix in ("pdf", "png")
@@ -76,23 +93,26 @@ def write_report(config: dict[str, Any]) -> None:
         raise UserError(f"{root} holds no results. Is this the config that they were made with?")
     write_text(root / "summary/runs.csv", _runs_csv(results))
 
-    claims, tables = claims_table(results), [*final_tables(results), *paper_tables(results)]
-    claims.preface[:0] = [*results.status.notices, *not_a_reproduction(results)]
-    comparisons = list(comparison_tables(results))
-    every_table = [claims, *tables, *comparisons]
-    for table in every_table:
+    sections = {
+        "claims": [claims_table(results), *forecaster_tables(results)],
+        "comparisons": [*ladder_tables(results), *comparison_tables(results)],
+        "tables": [*final_tables(results), *paper_tables(results), *teacher_domain_tables(results)],
+        "published": [*published_tables(results)],
+        "oracle": [*oracle_tables(results)],
+    }
+    tables = [table for section in sections.values() for table in section]
+    for table in tables:
         write_table(table, root / "tables")
-    write_text(root / "tables/all.tex", latex_document(every_table))
+    write_text(root / "tables/all.tex", latex_document(tables))
 
     with rc_context(STYLE):
         plots = [plot for draw in FIGURES for plot in draw(results)]
         for plot in plots:
             save(plot, root / "figures")
-    _remove_leftovers(root, {table.name for table in every_table} | {plot.name for plot in plots})
+    written = {f"tables/{t.name}" for t in tables} | {f"figures/{plot.name}" for plot in plots}
+    _remove_leftovers(root, written)
 
-    write_text(
-        root / "report.html", render_page(results, config, claims, tables, comparisons, plots)
-    )
+    write_text(root / "report.html", render_page(results, config, sections, plots))
     write_text(*config_record(results.experiment))
     for notice in results.status.notices:
         log.warning("%s", notice)
@@ -104,35 +124,23 @@ def write_report(config: dict[str, Any]) -> None:
 
 def _runs_csv(results: Results) -> str:
     """A run that failed has a row with no accuracies. A run with no record has none."""
-    rows: list[tuple[object, ...]] = [RUN_COLUMNS]
+    rows: list[Sequence[object]] = [[*RUN_COLUMNS, *LATER_SCORES, "tested_on"]]
     for spec, record in results.records.items():
         # A teacher's label is its model's name, unless the config has that model twice.
         model, teacher = (
             (spec.teacher, None) if spec.role == "teacher" else (spec.model, spec.teacher)
         )
-        scores = [
-            None if score is None else round(score, 4)
-            for score in (record.val_acc, record.test_acc)
-        ]
         fold = spec.fold
-        rows.append(
-            (
-                fold.dataset,
-                fold.held_out,
-                fold.seed,
-                spec.role,
-                model,
-                spec.name,
-                teacher,
-                *scores,
-                record.seconds,
-            )
-        )
+        scores = [getattr(record, name) for name in ("val_acc", "test_acc", *LATER_SCORES)]
+        val, test, *later = (None if score is None else round(score, 4) for score in scores)
+        run = [fold.dataset, fold.held_out, fold.seed, spec.role, model, spec.name, teacher]
+        tested_on = None if test is None else results.fold_scope(fold).label
+        rows.append([*run, val, test, record.seconds, *later, tested_on])
     return csv_text(rows)
 
 
 def _remove_leftovers(root: Path, written: set[str]) -> None:
     for pattern in OWN_FILES:
         for path in root.glob(pattern):
-            if path.stem not in written:
+            if f"{path.parent.name}/{path.stem}" not in written:
                 path.unlink()

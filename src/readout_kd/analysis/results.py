@@ -2,6 +2,7 @@
 
 import io
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -10,8 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from readout_kd.analysis.scope import Scope
 from readout_kd.batches import store
 from readout_kd.config.experiment import Experiment
+from readout_kd.config.methods import Variant
 from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
 from readout_kd.plan.grid import Plan, description_path
@@ -64,7 +67,8 @@ class Results:
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
         self.datasets = Datasets(experiment)
-        self.plan = Plan(experiment, self.datasets.domains)
+        splits = {name: own.get("splits", {}) for name, own in self.datasets.descriptions.items()}
+        self.plan = Plan(experiment, self.datasets.domains, splits)
         self.status = reported_status(self.plan, self.datasets.descriptions)
         self.records = self.status.records
         self.teachers = [teacher.label for teacher in experiment.teachers]
@@ -81,12 +85,37 @@ class Results:
         planned = dict.fromkeys(series for series, _ in self._trials)
         return [series for series in planned if (series.role, series.teacher) == (role, teacher)]
 
+    def is_planned(self, series: Series) -> bool:
+        return series in self.series(series.role, series.teacher)
+
+    def paper_entry(self, method: str, teacher: str | None, **options: Any) -> Series | None:
+        """The student with the method's default settings, apart from `options`.
+
+        It may have any label. It has no `train` settings but those that all students share.
+        """
+        experiment = self.experiment
+
+        def matches(entry: Variant) -> bool:
+            kind, shared = entry_of(method).options, experiment.student.train
+            return kind(**entry.options) == kind(**options) and all(
+                experiment.training(name, shared, entry.train) == experiment.training(name, shared)
+                for name in self.datasets.names
+            )
+
+        return self._stand_in(method, teacher, matches)
+
     def student(self, method: str, teacher: str | None) -> Series | None:
-        """The entry that stands for a method: the one with its name, or else the first."""
-        labels = [entry.label for entry in self.experiment.methods if entry.method == method]
+        """For output that names the entry. A claim needs `paper_entry`."""
+        return self.paper_entry(method, teacher) or self._stand_in(method, teacher, lambda _: True)
+
+    def _stand_in(
+        self, method: str, teacher: str | None, fits: Callable[[Variant], bool]
+    ) -> Series | None:
+        """Of the entries that fit, the one with the method's name, or else the first."""
+        labels = [e.label for e in self.experiment.methods if e.method == method and fits(e)]
         if not labels:
             return None
-        label = method if method in labels else labels[0]
+        label = Path(method).stem if Path(method).stem in labels else labels[0]
         return Series("student", label, teacher if needs_teacher(method) else None)
 
     def method(self, series: Series) -> str:
@@ -96,19 +125,62 @@ class Results:
         named = series.label == self._methods.get((series.role, series.label))
         return entry_of(series.label).title if named else series.label
 
+    def full_title(self, series: Series) -> str:
+        """For a table that has both teachers and students."""
+        return self.title(series) + " (as teacher)" * (series.role == "teacher")
+
+    def held_out(self, dataset: str) -> list[str]:
+        return self.plan.held_out.get(dataset, [])
+
     def folds(self, dataset: str, seed: int) -> list[Fold]:
-        return [Fold(dataset, domain, seed) for domain in self.plan.held_out.get(dataset, [])]
+        return self.plan.folds(dataset, seed) if dataset in self.plan.held_out else []
+
+    def sources(self, dataset: str) -> tuple[str, ...]:
+        """The domains that training is limited to, if it is."""
+        planned = dataset in self.plan.held_out
+        return (self.plan.final_fold(dataset).sources or ()) if planned else ()
 
     def is_partial(self, dataset: str) -> bool:
-        """Whether the config holds out only some of the dataset's domains."""
-        return self.plan.held_out.get(dataset) != self.datasets.domains.get(dataset)
+        """Whether the config holds out only some of the domains that it could."""
+        others = {*self.datasets.domains.get(dataset, [])} - {*self.sources(dataset)}
+        return bool(self.held_out(dataset)) and not others <= {*self.held_out(dataset)}
+
+    def fold_scope(self, fold: Fold) -> Scope:
+        return Scope(self.plan.score_kind(fold))
+
+    def scope(self, dataset: str) -> Scope:
+        """A dataset that hasn't been prepared counts as one with new domains, all missing."""
+        folds = self.folds(dataset, self.experiment.seeds[0])
+        return self.fold_scope(folds[0]) if folds else Scope.NEW_DOMAIN
+
+    @cached_property
+    def pools(self) -> dict[Scope, list[str]]:
+        """The datasets whose scores may be averaged together."""
+        pools = {s: [name for name in self.datasets.names if self.scope(name) is s] for s in Scope}
+        return {scope: names for scope, names in pools.items() if names}
+
+    @property
+    def first_pool(self) -> tuple[Scope, list[str]]:
+        """For output that has room for one: the datasets with a new domain, if there are any."""
+        return next(iter(self.pools.items()))
+
+    def score(self, run: RunRecord) -> float | None:
+        tested = self.fold_scope(run.settings.fold).split == "test"
+        return run.test_acc if tested else run.val_acc
+
+    def steady_score(self, run: RunRecord) -> float | None:
+        tested = self.fold_scope(run.settings.fold).split == "test"
+        return run.steady_test_acc if tested else run.steady_val_acc
+
+    def trials(self, series: Series, fold: Fold) -> list[RunRecord]:
+        """Empty until all of them have run."""
+        planned = self._trials.get((series, fold), [])
+        found = [self.records[spec] for spec in planned if spec in self.records]
+        return found if len(found) == len(planned) else []
 
     def run(self, series: Series, fold: Fold) -> RunRecord | None:
-        """The best of the trials by source validation, once all of them have run."""
-        trials = self._trials.get((series, fold), [])
-        if not all(spec in self.records for spec in trials):
-            return None
-        return best_by_validation(self.records[spec] for spec in trials)
+        """The best of the trials by source validation."""
+        return best_by_validation(self.trials(series, fold))
 
     def whole_seeds(self, series: Series, dataset: str) -> list[RunRecord]:
         """The runs of those seeds that have every fold."""

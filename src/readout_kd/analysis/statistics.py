@@ -1,8 +1,10 @@
 """Means and intervals over seeds. A seed is the unit: its folds share splits and images."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from statistics import fmean, stdev
 
 from scipy.special import stdtrit
@@ -15,6 +17,13 @@ from readout_kd.spec.settings import Fold
 Measure = Callable[[Fold], float | None]
 
 CONFIDENCE = 0.95
+
+
+class Verdict(Enum):
+    SUPPORTED = "supported"
+    CONTRADICTED = "contradicted"
+    SMALLER = "smaller than claimed"
+    INCONCLUSIVE = "inconclusive"
 
 
 @dataclass(frozen=True)
@@ -35,16 +44,35 @@ class Estimate:
     @property
     def interval(self) -> tuple[float, float] | None:
         """Student's t. A bootstrap over three seeds would cover far less than it claims."""
-        if self.mean is None or self.error is None:
-            return None
-        reach = float(stdtrit(len(self.values) - 1, (1 + CONFIDENCE) / 2)) * self.error
-        return self.mean - reach, self.mean + reach
+        return self._interval(len(self.values)) if len(self.values) > 1 else None
 
-    @property
-    def verdict(self) -> str:
-        """On the claim that the true value is above zero."""
-        low, high = self.interval or (0, 0)
-        return "supported" if low > 0 else "contradicted" if high < 0 else "inconclusive"
+    def verdict(self, claimed: float | None = None) -> Verdict:
+        """On the claim that the true value is above zero, and as large as `claimed`."""
+        interval = self.interval
+        return _verdict(*interval, claimed) if interval else Verdict.INCONCLUSIVE
+
+    def seeds_needed(self, claimed: float | None, most: int) -> int | None:
+        """The fewest that would give a verdict with this mean and deviation, up to `most`."""
+
+        def settles(seeds: int) -> bool:
+            return _verdict(*self._interval(seeds), claimed) is not Verdict.INCONCLUSIVE
+
+        counts = range(len(self.values), most + 1)
+        index = bisect_left(counts, True, key=settles)
+        return counts[index] if index < len(counts) else None
+
+    def _interval(self, seeds: int) -> tuple[float, float]:
+        mean, error = fmean(self.values), stdev(self.values) / math.sqrt(seeds)
+        reach = float(stdtrit(seeds - 1, (1 + CONFIDENCE) / 2)) * error
+        return mean - reach, mean + reach
+
+
+def _verdict(low: float, high: float, claimed: float | None) -> Verdict:
+    if low > 0:
+        return Verdict.SUPPORTED
+    if high < 0:
+        return Verdict.CONTRADICTED
+    return Verdict.SMALLER if claimed is not None and high < claimed else Verdict.INCONCLUSIVE
 
 
 def estimate(
@@ -54,7 +82,7 @@ def estimate(
     seeds = results.experiment.seeds
 
     def dataset_mean(dataset: str, seed: int) -> float | None:
-        folds = [Fold(dataset, domain, seed)] if domain else results.folds(dataset, seed)
+        folds = [f for f in results.folds(dataset, seed) if domain in (None, f.held_out)]
         return _whole_mean([measure(fold) for fold in folds])
 
     means = [_whole_mean([dataset_mean(dataset, seed) for dataset in datasets]) for seed in seeds]
@@ -64,11 +92,11 @@ def estimate(
 def measured(
     results: Results, series: Series, score: Callable[[RunRecord], float | None] | None = None
 ) -> Measure:
-    """Held-out accuracy, unless `score` gives something else."""
+    """The protocol score, unless `score` gives something else."""
 
     def measure(fold: Fold) -> float | None:
         run = results.run(series, fold)
-        return None if run is None else score(run) if score else run.test_acc
+        return None if run is None else (score or results.score)(run)
 
     return measure
 

@@ -29,6 +29,9 @@ class Table:
     # Shown above the table, and below it.
     preface: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    digits: int = 1
+    # The same content, where programs need another layout than readers do.
+    as_csv: "Table | None" = None
 
     def add(self, cells: list[Cell], group: str | None = None) -> None:
         assert len(cells) == len(self.columns)
@@ -48,7 +51,7 @@ class Table:
                 title = heading % escape(f"{self.group_heading}: {group}")
                 lines.append([title, *[""] * (len(self.columns) - 1)])
             for row in rows:
-                texts = (escape(cell_text(cell)) for cell in row.cells)
+                texts = (escape(cell_text(cell, self.digits)) for cell in row.cells)
                 lines.append([bold % t if i in row.bold else t for i, t in enumerate(texts)])
         return lines
 
@@ -67,18 +70,18 @@ class Table:
                     )
 
 
-def cell_text(cell: Cell) -> str:
+def cell_text(cell: Cell, digits: int = 1) -> str:
     match cell:
         case Estimate(mean=None) | None:
             return MISSING
         case Estimate():
-            error = "" if cell.error is None else f" ± {cell.error:.1f}"
+            error = "" if cell.error is None else f" ± {cell.error:.{digits}f}"
             short = (
                 f" ({len(cell.values)}/{cell.planned})" if len(cell.values) < cell.planned else ""
             )
-            return f"{cell.mean:.1f}{error}{short}"
+            return f"{cell.mean:.{digits}f}{error}{short}"
         case int():
             return f"{cell:,}"
         case float():
-            return f"{cell:.1f}"
+            return f"{cell:.{digits}f}"
     return str(cell)

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from readout_kd.analysis.figures.style import Plot, legend_below, marks, panels, wrapped
-from readout_kd.analysis.forecasts import SPLITS, readout_accuracy
+from readout_kd.analysis.forecasts import readout_accuracy
 from readout_kd.analysis.paper_tables import dataset_heading
 from readout_kd.analysis.results import Results
+from readout_kd.analysis.scope import Scope
 from readout_kd.spec.catalog import ForecastOptions
 from readout_kd.spec.entries import has_forecaster
 
@@ -35,7 +36,7 @@ def learning_curves(results: Results) -> Iterator[Plot]:
     for axes, (title, lines) in zip(grid, curves.items(), strict=True):
         for index, label, mean in lines:
             (entries[label],) = axes.plot(mean.index, mean, **marks(index))
-        axes.set(title=wrapped(title), xlabel="Step", ylabel="Source validation (%)")
+        axes.set(title=wrapped(title), xlabel="Step", ylabel="Same-domain validation (%)")
     legend_below(figure, entries, columns)
     caption = "The students' learning curves, as means over the folds of all complete seeds."
     yield Plot("learning_curves", caption, figure)
@@ -60,14 +61,15 @@ def readouts_figure(results: Results) -> Iterator[Plot]:
         assert isinstance(options, ForecastOptions)
         places = [*(f"Stage {stage}" for stage in options.stages), "Student"]
         saved = [results.predictions(run) for run in runs]
-        for index, (split, label) in enumerate(SPLITS.items()):
+        scope = results.scope(dataset)
+        for split, label in scope.splits.items():
+            index = 0 if split == "val" else 1 if scope is Scope.NEW_DOMAIN else 2
             mean = np.mean([readout_accuracy(one, split) for one in saved], axis=0)
             (entries[label],) = axes.plot(places, mean, **marks(index))
         axes.set(
             title=wrapped(dataset_heading(results, dataset)), ylabel="Accuracy (%)", ylim=(0, 102)
         )
     legend_below(figure, entries, 2)
-    caption = (
-        f"Each readout head's accuracy and the student's own, as means over the {method} runs."
-    )
+    name = runs[0].settings.label
+    caption = f"Each readout head's accuracy and the student's own, as means over the {name} runs."
     yield Plot("readouts_by_depth", caption, figure)

@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.metrics import auc
 
 from readout_kd.analysis.figures.style import COLOURS, DASHES, Plot, panels
-from readout_kd.analysis.forecasts import SPLITS, forecaster_roc
+from readout_kd.analysis.forecasts import forecaster_roc
+from readout_kd.analysis.paper_tables import own_settings_note
 from readout_kd.analysis.results import Results
 
 VARIANTS = {"kd_f_adj": "With uncertainty", "kd_f_adj_no_uncertainty": "Without"}
@@ -14,12 +15,13 @@ RATES = np.linspace(0, 1, 201)
 
 
 def roc_figure(results: Results) -> Iterator[Plot]:
-    runs = results.paired_runs(list(VARIANTS))
+    scope, datasets = results.first_pool
+    runs = results.paired_runs(list(VARIANTS), datasets)
     if not runs:
         return
-    figure, grid = panels(len(SPLITS))
+    figure, grid = panels(len(scope.splits))
     undefined = 0
-    for axes, (split, title) in zip(grid, SPLITS.items(), strict=True):
+    for axes, (split, title) in zip(grid, scope.splits.items(), strict=True):
         curves = {
             m: [forecaster_roc(results, run, split) for run in own] for m, own in runs.items()
         }
@@ -41,6 +43,7 @@ def roc_figure(results: Results) -> Iterator[Plot]:
         "that neither trained on. Curves and AUCs are means over "
         f"{len(next(iter(runs.values())))} runs of each variant."
     )
+    caption += own_settings_note(results, runs)
     if undefined:
         caption += f" {undefined} curves are left out, where a student was always right or wrong."
     yield Plot("figure2_forecaster_roc", caption, figure)

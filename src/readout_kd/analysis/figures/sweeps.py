@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from readout_kd.analysis.figures.style import Plot, legend_below, marks, panels
-from readout_kd.analysis.forecasts import SPLITS
 from readout_kd.analysis.paper_tables import dataset_heading
 from readout_kd.analysis.results import Results, Series
 from readout_kd.analysis.statistics import estimate, measured
@@ -58,7 +57,7 @@ def _settings(spec: RunSpec) -> dict[str, Any]:
 
 
 def _draw(results: Results, method: str, setting: str, values: dict[str, Any]) -> Plot | None:
-    datasets = results.datasets.names
+    scope, datasets = results.first_pool
     teachers: list[str | None] = [*results.teachers] if needs_teacher(method) else [None]
     ticks = [
         ",".join(map(str, v))
@@ -68,9 +67,9 @@ def _draw(results: Results, method: str, setting: str, values: dict[str, Any]) -
         else str(v)
         for v in values.values()
     ]
-    figure, grid = panels(len(SPLITS), extra_height=0.2)
+    figure, grid = panels(len(scope.splits), extra_height=0.2)
     entries = {}
-    for axes, (split, title) in zip(grid, SPLITS.items(), strict=True):
+    for axes, (split, title) in zip(grid, scope.splits.items(), strict=True):
         for index, teacher in enumerate(teachers):
             for place, label in enumerate(values):
                 score = measured(
@@ -92,7 +91,8 @@ def _draw(results: Results, method: str, setting: str, values: dict[str, Any]) -
     caption = (
         f"{entry_of(method).title} as `{setting}` varies, on "
         f"{', '.join(dataset_heading(results, name) for name in datasets)}. "
-        "Bars are standard errors over seeds. Choose a value by the upper panel only: the lower "
-        "one is test data."
+        "Bars are standard errors over seeds."
     )
+    if scope.split == "test":
+        caption += " Choose a value by the upper panel only: the lower one is test data."
     return Plot(f"sweep_{slug(Path(method).stem)}_{setting}", caption, figure)

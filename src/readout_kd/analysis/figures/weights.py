@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from readout_kd.analysis.figures.style import COLOURS, PAGE, Plot
+from readout_kd.analysis.paper_tables import own_settings_note
 from readout_kd.analysis.results import Results
 
 VARIANTS = {"kd_f": "Unadjusted", "kd_f_adj": "Adjusted"}
@@ -50,4 +51,4 @@ def weights_figure(results: Results) -> Iterator[Plot]:
         "Figure 3. The teacher's weight in each training image's loss, without the adjustment "
         f"(KD+F) and with it (KD+F+ADJ). Each row pools {len(own)} runs."
     )
-    yield Plot("figure3_weights", caption, figure)
+    yield Plot("figure3_weights", caption + own_settings_note(results, runs), figure)

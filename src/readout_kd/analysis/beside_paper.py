@@ -11,6 +11,7 @@ from readout_kd.analysis.paper_tables import (
     students_of,
 )
 from readout_kd.analysis.results import Results, Series, dataset_title
+from readout_kd.analysis.scope import Scope
 from readout_kd.analysis.statistics import Estimate, estimate, measured
 from readout_kd.analysis.table import Cell, Table
 from readout_kd.spec.entries import entry_of
@@ -22,9 +23,10 @@ VLCS_NOTE = (
 )
 
 
-def comparison_tables(results: Results) -> Iterator[Table]:
-    """Only for the paper's own datasets, so the demo has none."""
-    datasets = [name for name in results.datasets.names if name in paper.DATASETS]
+def published_tables(results: Results) -> Iterator[Table]:
+    """Only for the paper's own datasets and source domains, so the demo has none."""
+    shifted = results.pools.get(Scope.NEW_DOMAIN, [])
+    datasets = [name for name in shifted if name in paper.DATASETS and not results.sources(name)]
     for teacher in results.teachers_or_none if datasets else []:
         tables = [_students(results, dataset, teacher) for dataset in datasets]
         tables += [_teachers(results, datasets, teacher)] if teacher else []
@@ -37,7 +39,7 @@ def _students(results: Results, dataset: str, teacher: str | None) -> Table:
         f"published_{dataset}" + (f"_{slug(teacher)}" if teacher else ""),
         f"{dataset_title(dataset)} students"
         + (f" of {teacher}" if teacher else "")
-        + ", ours and published",
+        + " on a new domain, ours and published",
         ["Method", "Source", *domain_headings(results, dataset)],
         preface=[_protocol(paper.departures(results, dataset, teacher))],
         notes=[seeds_note(results), *[VLCS_NOTE] * (dataset == "vlcs")],
@@ -47,10 +49,11 @@ def _students(results: Results, dataset: str, teacher: str | None) -> Table:
         if series == results.student(method, teacher):
             figures = [
                 paper.published("student", method, theirs, dataset, domain)
-                for domain in results.plan.held_out[dataset]
+                for domain in results.held_out(dataset)
             ]
             average = _average(results, "student", method, theirs, dataset)
-            _add(table, results, series, by_domain(results, series, dataset), [*figures, average])
+            ours = by_domain(results, measured(results, series), dataset)
+            _add(table, results, series, ours, [*figures, average])
     return table
 
 
@@ -61,7 +64,7 @@ def _teachers(results: Results, datasets: list[str], teacher: str) -> Table:
     }
     table = Table(
         f"published_teachers_{slug(teacher)}",
-        f"{teacher} teachers, ours and published ({paper.TEACHERS[theirs]})",
+        f"{teacher} teachers on a new domain, ours and published ({paper.TEACHERS[theirs]})",
         ["Algorithm", "Source", *(dataset_heading(results, name) for name in datasets)],
         preface=[_protocol(list(departures))],
         notes=[seeds_note(results)],
