@@ -1,8 +1,10 @@
 """Each downloader with its real client, against a local server with files in the real layouts."""
 
+import gzip
 import hashlib
 import json
 import shutil
+import socket
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,40 +13,41 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import requests
+import safetensors.torch
+import timm
 from support import make_store, write_dataset, write_parquet
 
 from readout_kd.datasets import builtin
 from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.datasets.download import download
 from readout_kd.datasets.source import Source
+from readout_kd.datasets.transfer import address
 from readout_kd.errors import UserError
+from readout_kd.networks.weights import fetch_pretrained
+from readout_kd.util.files import exclusive
 
 ROOTS = {"pacs": "kfold", "vlcs": "VLCS", "office_home": "OfficeHomeDataset_10072016"}
 PER_CLASS = 2
+OUTAGE_SECONDS = 10
 
 
 class Host(BaseHTTPRequestHandler):
     """The Hub (a redirect with metadata), Drive (a warning page, then the file) and plain HTTP."""
 
-    def do_HEAD(self):
-        key = self.path.rpartition("/")[2]
-        if self.server.faults.get(key) == "403":
-            return self.answer(403)
-        content = self.server.files[key]
-        linked = {
-            "X-Linked-Etag": f'"{hashlib.sha256(content).hexdigest()}"',
-            "X-Linked-Size": len(content),
-        }
-        location = f"http://localhost:{self.server.server_port}/cdn/{key}"
-        return self.answer(302, headers={"Location": location, "X-Repo-Commit": "0" * 40, **linked})
-
     def do_GET(self):
-        url = urlsplit(self.path)
-        key = parse_qs(url.query).get("id", [url.path.rpartition("/")[2]])[0]
-        fault, content = self.server.faults.get(key), self.server.files[key]
+        url, server = urlsplit(self.path), self.server
+        key = parse_qs(url.query).get("id", [url.path])[0].removeprefix("/cdn")
+        server.tokens.append((url.path.split("/")[1], self.headers["Authorization"]))
+        fault, content = server.faults.get(key), server.files.get(key)
         html = {"Content-Type": "text/html; charset=utf-8"}
-        if fault == "403":
-            return self.answer(403)
+        if content is None or fault == "403":
+            return self.answer(403 if content else 404)
+        if "/resolve/" in url.path and not url.path.startswith("/cdn"):
+            return self.redirect(key, content)
+        if server.passing and self.command == "GET":
+            if (status := server.passing.pop(0)) == "slow":
+                return threading.Event().wait(0.3)
+            return self.answer(status, b"<html>Busy</html>", html | server.advice)
         if fault == "html":
             return self.answer(200, b"<html>Quota exceeded</html>", html)
         if url.path == "/uc":
@@ -56,16 +59,35 @@ class Host(BaseHTTPRequestHandler):
         if fault == "corrupt":
             content = content[:50] + b"damaged!" + content[58:]
         start = 0 if fault == "no ranges" else int(self.headers.get("Range", "bytes=0-")[6:-1])
-        self.server.starts.append(start)
+        server.starts.append(start)
+        if start >= len(content):
+            return self.answer(416)
         headers = {
             "Content-Disposition": 'attachment; filename="file"',
             "Content-Length": len(content) - start,
         }
         if start:
             headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
-        stops = fault == "stops" or (fault == "stops once" and not start)
+        stops = fault == "stops" or (fault in ("stops once", "outage") and not start)
         end = len(content) * 3 // 4 if stops else None
+        if fault == "trickles":
+            end = start + len(content) // 20 + 1024
+        if fault == "outage" and stops:
+            del server.faults[key]
+            server.go_down()
         return self.answer(206 if start else 200, content[start:end], headers)
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def redirect(self, key, content):
+        headers = {
+            "Location": f"http://localhost:{self.server.server_port}/cdn{key}",
+            "X-Linked-Etag": f'"{hashlib.sha256(content).hexdigest()}"',
+            "X-Linked-Size": len(content),
+            "X-Repo-Commit": "0" * 40,
+        }
+        self.answer(302, headers=headers)
 
     def answer(self, status, body=b"", headers=None):
         self.send_response(status)
@@ -78,15 +100,43 @@ class Host(BaseHTTPRequestHandler):
         pass
 
 
+class Server(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Host)
+        self.files, self.faults, self.starts, self.tokens = {}, {}, [], []
+        # Statuses for the next requests, and the headers that go with them.
+        self.passing, self.advice = [], {}
+        self.waits, self.back_at = [], None
+        self.start()
+
+    def start(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def go_down(self):
+        """Refuse connections until the client has waited for the length of the outage."""
+        self.shutdown()
+        self.socket.close()
+        self.back_at = sum(self.waits) + OUTAGE_SECONDS
+
+    def sleep(self, seconds):
+        self.waits.append(seconds)
+        if self.back_at is not None and sum(self.waits) >= self.back_at:
+            self.come_back()
+
+    def come_back(self):
+        self.socket, self.back_at = socket.create_server(self.server_address), None
+        self.start()
+
+
 @pytest.fixture
-def server(monkeypatch):
-    """Every request ends here, whichever host it names."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Host)
-    server.files, server.faults, server.starts = {}, {}, []
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+def server(monkeypatch, tmp_path):
+    """Every request ends here, whichever host it names, and waiting takes no time."""
+    server = Server()
     local = f"http://127.0.0.1:{server.server_port}"
     template = local + "/{repo_id}/resolve/{revision}/{filename}"
     monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     send = requests.adapters.HTTPAdapter.send
 
     def send_here(adapter, request, **settings):
@@ -97,15 +147,17 @@ def server(monkeypatch):
 
     monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", send_here)
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    monkeypatch.setenv("HF_TOKEN", "made-up")
+    monkeypatch.setattr("time.sleep", server.sleep)
     monkeypatch.setattr("readout_kd.datasets.transfer.CHUNK_BYTES", 1024)
-    monkeypatch.setattr("readout_kd.datasets.transfer.ATTEMPTS", 2)
     monkeypatch.setattr(import_module("gdown.download"), "CHUNK_SIZE", 1024)
     yield server
     server.shutdown()
+    server.server_close()
 
 
 def key_of(remote):
-    return remote.location if remote.host == "drive" else remote.path.rpartition("/")[2]
+    return remote.location if remote.host == "drive" else urlsplit(address(remote)).path
 
 
 def camera_traps(images, root):
@@ -156,7 +208,9 @@ def publish(server, tmp_path, monkeypatch):
         served, sources = tmp_path / "served", []
         for files in real.sources:
             paths = [served / remote.path.rpartition("/")[2] for remote in files]
-            if name == builtin.TERRA:
+            if paths[0].exists():
+                pass
+            elif files[0] == builtin.TERRA_ANNOTATIONS:
                 camera_traps(images, served)
             elif paths[0].suffix == ".parquet":
                 write_parquet(images, paths, named=name != "pacs")
@@ -167,7 +221,9 @@ def publish(server, tmp_path, monkeypatch):
             for remote, path in zip(files, paths, strict=True):
                 server.files[key_of(remote)] = content = path.read_bytes()
                 md5 = remote.md5 and hashlib.md5(content).hexdigest()
-                small.append(replace(remote, md5=md5, size=remote.size and len(content)))
+                sha256 = remote.sha256 and hashlib.sha256(content).hexdigest()
+                size = remote.size and len(content)
+                small.append(replace(remote, md5=md5, sha256=sha256, size=size))
             sources.append(tuple(small))
         counts = dict.fromkeys(real.domains, PER_CLASS * real.classes)
         monkeypatch.setitem(
@@ -194,20 +250,118 @@ def assert_complete(name, images, tmp_path):
     assert not (tmp_path / "downloads/.incomplete").exists()
 
 
-@pytest.mark.parametrize("name", [*ROOTS, "terra_incognita"])
-def test_the_first_source(publish, tmp_path, name):
+def only(server, name, source):
+    for earlier in range(source):
+        fail(server, name, earlier, "403")
+
+
+def addresses(name, source):
+    return [address(remote) for remote in BUILT_IN[name].sources[source]]
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [(name, source) for name in BUILT_IN for source in range(len(BUILT_IN[name].sources))],
+)
+def test_each_source_gives_the_same_images(publish, server, tmp_path, name, source):
     images = publish(name)
-    assert len(fetch(name, tmp_path)) == len(BUILT_IN[name].sources[0])
+    only(server, name, source)
+    assert fetch(name, tmp_path) == addresses(name, source)
+    assert not server.waits
     assert_complete(name, images, tmp_path)
 
 
-@pytest.mark.parametrize("fault", ["403", "html", "stops", "corrupt"])
-@pytest.mark.parametrize("name", ROOTS)
-def test_a_failing_hub_gives_way_to_drive(publish, server, tmp_path, name, fault):
+@pytest.mark.parametrize("fault", ["html", "stops", "corrupt"])
+@pytest.mark.parametrize("name", ["pacs", "vlcs", "terra_incognita"])
+def test_a_failing_source_gives_way_to_the_next(publish, server, tmp_path, name, fault):
     images = publish(name)
     fail(server, name, 0, fault)
-    assert "drive.google.com" in fetch(name, tmp_path)[0]
+    assert fetch(name, tmp_path) == addresses(name, 1)
     assert_complete(name, images, tmp_path)
+
+
+def test_a_file_that_changed_on_the_hub_is_refused(publish, server, tmp_path, caplog):
+    publish("vlcs")
+    key = key_of(BUILT_IN["vlcs"].sources[0][0])
+    server.files[key] = server.files[key][::-1]
+    assert fetch("vlcs", tmp_path) == addresses("vlcs", 1)
+    assert "VLCS.tar.gz has sha256" in caplog.text
+
+
+EACH_HOST = pytest.mark.parametrize(
+    ("name", "source"), [("vlcs", 0), ("vlcs", 1), ("terra_incognita", 0)]
+)
+
+
+@EACH_HOST
+def test_a_busy_or_slow_server_is_waited_for(publish, server, tmp_path, monkeypatch, name, source):
+    monkeypatch.setattr("readout_kd.datasets.transfer.TIMEOUT_SECONDS", (60, 0.2))
+    publish(name)
+    only(server, name, source)
+    server.passing = [429, 503, "slow"]
+    assert fetch(name, tmp_path) == addresses(name, source)
+    assert not server.passing
+    assert server.waits[0] == 2
+
+
+@pytest.mark.parametrize(("asked", "waited"), [(40, 40), (86_400, 300)])
+def test_a_server_may_say_how_long_to_wait(publish, server, tmp_path, asked, waited):
+    publish("vlcs")
+    server.passing, server.advice = [429], {"Retry-After": asked}
+    assert fetch("vlcs", tmp_path) == addresses("vlcs", 0)
+    assert server.waits == [waited]
+
+
+@EACH_HOST
+@pytest.mark.parametrize("fault", ["outage", "trickles"])
+def test_a_broken_transfer_resumes(publish, server, tmp_path, name, source, fault):
+    images = publish(name)
+    only(server, name, source)
+    server.faults[key_of(BUILT_IN[name].sources[source][-1])] = fault
+    assert fetch(name, tmp_path) == addresses(name, source)
+    assert server.starts[-1] > 0
+    assert sum(server.waits) >= OUTAGE_SECONDS if fault == "outage" else len(server.starts) > 7
+    assert_complete(name, images, tmp_path)
+
+
+@pytest.mark.parametrize("fault", [429, 503, "outage"])
+def test_pretrained_weights_are_waited_for_too(server, tmp_path, fault):
+    state = timm.create_model("test_resnet").state_dict()
+    key = "/timm/test_resnet.r160_in1k/resolve/main/model.safetensors"
+    server.files[key] = safetensors.torch.save(state)
+    if fault == "outage":
+        server.faults[key] = fault
+    else:
+        server.passing = [fault, fault]
+    fetch_pretrained("test_resnet.r160_in1k", path := tmp_path / "w.safetensors")
+    assert server.waits
+    assert path.read_bytes() == server.files[key]
+
+
+def test_the_token_goes_to_the_hub_alone(publish, server, tmp_path):
+    for name in ("vlcs", "terra_incognita"):
+        publish(name)
+    fail(server, "vlcs", 0, "corrupt")
+    fetch("vlcs", tmp_path)
+    fetch("terra_incognita", tmp_path / "terra")
+    assert dict(server.tokens) == {
+        "datasets": "Bearer made-up",
+        **dict.fromkeys(["cdn", "uc", "download", "public-datasets-lila"]),
+    }
+
+
+def test_a_second_experiment_leaves_a_finished_download_alone(publish, server, tmp_path):
+    images, folder = publish("vlcs"), tmp_path / "downloads"
+    with exclusive(folder):
+        held = set(folder.iterdir())
+        first = fetch("vlcs", tmp_path)
+        assert held < set(folder.iterdir())
+    (folder / "source.json").unlink()  # As Snakemake does before a job.
+    assert fetch("vlcs", tmp_path) == first
+    assert len(server.starts) == 1
+    (folder / "VLCS.tar.gz").write_bytes(b"cut short")
+    fetch("vlcs", tmp_path)
+    assert_complete("vlcs", images, tmp_path)
 
 
 @pytest.mark.parametrize("fault", ["403", "html", "stops", "corrupt"])
@@ -223,16 +377,6 @@ def test_when_all_fail_nothing_bad_is_kept(publish, server, tmp_path, name, faul
     server.starts.clear()
     fetch(name, tmp_path)
     assert_complete(name, images, tmp_path)
-
-
-@pytest.mark.parametrize("source", [0, 1])
-def test_a_broken_transfer_resumes(publish, server, tmp_path, source):
-    images = publish("vlcs")
-    fail(server, "vlcs", 0, "403")
-    fail(server, "vlcs", source, "stops once")
-    assert ("drive.google.com" in fetch("vlcs", tmp_path)[0]) == (source == 1)
-    assert server.starts[-1] > 0
-    assert_complete("vlcs", images, tmp_path)
 
 
 @pytest.mark.parametrize("fault", [None, "no ranges"])
@@ -254,8 +398,8 @@ def test_a_source_with_other_counts_gives_way(publish, server, tmp_path, caplog)
     short = shutil.copytree(images, tmp_path / "short")
     (short / "photo/dog/0.jpg").unlink()
     write_parquet(short, [tmp_path / "short.parquet"])
-    server.files["train-00000-of-00001.parquet"] = (tmp_path / "short.parquet").read_bytes()
-    assert "drive.google.com" in fetch("pacs", tmp_path)[0]
+    server.files[key_of(BUILT_IN["pacs"].sources[0][0])] = (tmp_path / "short.parquet").read_bytes()
+    assert fetch("pacs", tmp_path) == addresses("pacs", 1)
     assert "photo: expected 14, found 13" in caplog.text
     assert_complete("pacs", images, tmp_path)
 
@@ -266,3 +410,19 @@ def test_a_domainbed_data_folder_stands_in_for_a_download(publish, tmp_path, nam
     shutil.copytree(images, tmp_path / "data" / folder)
     write_dataset(tmp_path / "data/VLCS")
     assert Source(name, tmp_path / "data").read_content() == Source(name, images).read_content()
+
+
+@pytest.mark.parametrize("annotations", ["published", "gunzipped", "unpacked", "both"])
+@pytest.mark.parametrize("images", ["published", "gunzipped", "unpacked"])
+def test_terra_incognitas_archives_in_any_form(publish, tmp_path, images, annotations):
+    plain, name = publish("terra_incognita"), "terra_incognita"
+    (folder := tmp_path / "cct").mkdir()
+    for form, remote in [(images, builtin.TERRA_IMAGES), (annotations, builtin.TERRA_ANNOTATIONS)]:
+        archive = tmp_path / "served" / remote.path
+        if form in ("published", "both"):
+            shutil.copy(archive, folder)
+        if form in ("unpacked", "both"):
+            shutil.unpack_archive(archive, folder, filter="data")
+        if form == "gunzipped":
+            (folder / archive.stem).write_bytes(gzip.decompress(archive.read_bytes()))
+    assert Source(name, folder).read_content() == Source(name, plain).read_content()

@@ -1,4 +1,8 @@
-"""One remote file to disk: resumed if interrupted, and kept only if it is the right file."""
+"""One remote file to disk: resumed if interrupted, and kept only if it is the right file.
+
+The Hub's files come by plain HTTP, because `hf_hub_download` throws away what it has received when
+a transfer fails or is stopped, and doesn't check a file's digest.
+"""
 
 import hashlib
 import shutil
@@ -6,13 +10,14 @@ from pathlib import Path
 
 import gdown
 import requests
-from huggingface_hub import get_hf_file_metadata, hf_hub_url
+from huggingface_hub import constants, hf_hub_url
+from huggingface_hub.utils import build_hf_headers
 
 from readout_kd.datasets.builtin import RemoteFile
 from readout_kd.errors import UserError
 from readout_kd.util.progress import Progress
+from readout_kd.util.retries import with_retries
 
-ATTEMPTS = 4
 TIMEOUT_SECONDS = 60
 CHUNK_BYTES = 2**16
 SHA256_LENGTH = 64
@@ -29,81 +34,80 @@ def address(remote: RemoteFile) -> str:
 
 def transfer(remote: RemoteFile, path: Path) -> None:
     """An interrupted transfer leaves its part beside `path`, and the next one continues it."""
-    url, size, checksums = address(remote), remote.size, {"md5": remote.md5}
-    if remote.host == "hub":
-        metadata = get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
-        url, size = metadata.location, size or metadata.size
-        # The Hub's tag for a large file is its SHA-256.
-        if len(metadata.etag or "") == SHA256_LENGTH:
-            checksums["sha256"] = metadata.etag
-    progress = Progress(f"Downloading {path.name}", size or 0, "B")
-    if remote.host == "drive":
-        _from_drive(url, path, progress)
-    elif not path.exists():
-        _from_web(url, path, progress)
+    if path.exists():
+        return
+    if remote.host == "hub" and constants.HF_HUB_OFFLINE:
+        raise UserError("HF_HUB_OFFLINE is set")
+    part = path.with_name(f"{path.name}.unverified")
+    progress = Progress(f"Downloading {path.name}", remote.size or 0, "B")
+    client = _from_drive if remote.host == "drive" else _from_web
+    announced = with_retries(
+        lambda: client(remote, part, progress),
+        # gdown gives its own name to the file that it is writing.
+        progress=lambda: sum(file.stat().st_size for file in path.parent.iterdir()),
+    )
     try:
-        _verify(path, size, checksums)
+        _verify(part, remote.size, {"md5": remote.md5, "sha256": remote.sha256 or announced})
     except UserError:
-        path.unlink()
+        part.unlink()
         raise
+    part.replace(path)
 
 
-def _from_drive(url: str, path: Path, progress: Progress) -> None:
+def _from_drive(remote: RemoteFile, part: Path, progress: Progress) -> None:
     def show(done: int, total: int | None) -> None:
         progress.total = total or 0
         progress.update(done)
 
     gdown.download(
-        url,
-        str(path),
+        address(remote),
+        str(part),
         quiet=True,
         use_cookies=False,
         resume=True,
         progress=show,
         timeout=TIMEOUT_SECONDS,
-        retries=ATTEMPTS - 1,
     )
 
 
-def _from_web(url: str, path: Path, progress: Progress) -> None:
-    part = path.with_name(f"{path.name}.part")
+def _from_web(remote: RemoteFile, part: Path, progress: Progress) -> str | None:
+    """Returns the file's SHA-256, if the server gave it."""
     part.touch()
-    if (missing := progress.total - part.stat().st_size) > shutil.disk_usage(part).free:
-        raise UserError(f"the disk has no room for another {missing:,} bytes")
-    failures = 0
-    while True:
-        before = part.stat().st_size
-        try:
-            _continue(url, part, progress)
-            break
-        except (requests.ConnectionError, requests.exceptions.ChunkedEncodingError):
-            # A long transfer may break many times. Only attempts that gain nothing count.
-            failures += part.stat().st_size <= before
-            if failures >= ATTEMPTS:
-                raise
-    part.replace(path)
+    start = part.stat().st_size
+    # requests drops the token when the Hub redirects to another host.
+    headers = build_hf_headers() if remote.host == "hub" else {}
+    headers |= {"Range": f"bytes={start}-", "Accept-Encoding": "identity"}
+    with requests.get(
+        address(remote), headers=headers, stream=True, timeout=TIMEOUT_SECONDS
+    ) as response:
+        # That status means that nothing is left to send.
+        if response.status_code != requests.codes.range_not_satisfiable:
+            response.raise_for_status()
+            _receive(response, part, progress)
+    tags = (hop.headers.get("X-Linked-Etag", "").strip('"') for hop in response.history)
+    return next((tag for tag in tags if len(tag) == SHA256_LENGTH), None)
 
 
-def _continue(url: str, part: Path, progress: Progress) -> None:
-    headers = {"Range": f"bytes={part.stat().st_size}-", "Accept-Encoding": "identity"}
-    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
-        if response.status_code == requests.codes.range_not_satisfiable:
-            return  # Nothing is left to send. Verification decides whether the part is good.
-        response.raise_for_status()
-        if "html" in response.headers.get("Content-Type", ""):
-            raise UserError("the server sent a web page instead of the file")
-        with part.open("ab" if response.status_code == requests.codes.partial else "wb") as file:
-            for chunk in response.iter_content(CHUNK_BYTES):
-                file.write(chunk)
-                progress.update(file.tell())
+def _receive(response: requests.Response, part: Path, progress: Progress) -> None:
+    if "html" in response.headers.get("Content-Type", ""):
+        raise UserError("the server sent a web page instead of the file")
+    with part.open("ab" if response.status_code == requests.codes.partial else "wb") as file:
+        if (coming := int(response.headers.get("Content-Length", 0))) > shutil.disk_usage(
+            part
+        ).free:
+            raise UserError(f"the disk has no room for another {coming:,} bytes")
+        progress.total = file.tell() + coming if coming else progress.total
+        for chunk in response.iter_content(CHUNK_BYTES):
+            file.write(chunk)
+            progress.update(file.tell())
 
 
-def _verify(path: Path, size: int | None, checksums: dict[str, str | None]) -> None:
-    if size is not None and (found := path.stat().st_size) != size:
-        raise UserError(f"{path.name} has {found:,} bytes, not {size:,}")
-    for algorithm, expected in checksums.items():
+def _verify(part: Path, size: int | None, digests: dict[str, str | None]) -> None:
+    if size is not None and (found := part.stat().st_size) != size:
+        raise UserError(f"{part.stem} has {found:,} bytes, not {size:,}")
+    for algorithm, expected in digests.items():
         if expected:
-            with path.open("rb") as file:
+            with part.open("rb") as file:
                 actual = hashlib.file_digest(file, algorithm).hexdigest()
             if actual != expected:
-                raise UserError(f"{path.name} has {algorithm} {actual}, not {expected}")
+                raise UserError(f"{part.stem} has {algorithm} {actual}, not {expected}")

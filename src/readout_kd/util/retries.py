@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from urllib3 import Retry
+from urllib3 import HTTPResponse, Retry
 from urllib3.exceptions import MaxRetryError
 
 from readout_kd.util.progress import log
@@ -42,7 +42,7 @@ def with_retries(attempt: Callable[[], Result], progress: Callable[[], int] = in
             except MaxRetryError:
                 raise error from None
             log.warning("Trying again after this: %s", one_line(error))
-            retry.sleep(response)
+            retry.sleep(HTTPResponse(headers=dict(getattr(response, "headers", {}))))
 
 
 def one_line(error: Exception) -> str:
