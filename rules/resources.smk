@@ -1,9 +1,15 @@
 # What each job asks of this machine or of a cluster.
 
-from functools import cache
+import os
+from functools import cache, partial
 
+from readout_kd.config.model_check import check_models
 from readout_kd.plan import costs
-from readout_kd.util.gpus import cluster_has_gpus, visible_gpus
+from readout_kd.util import slurm
+from readout_kd.util.gpus import visible_gpus
+
+CLUSTER_PREPARATION_THREADS = 4
+EXPORT_MINUTES, EXPORT_MB = 20, 8000
 
 
 def runs_here():
@@ -11,55 +17,133 @@ def runs_here():
     return workflow.local_exec and not workflow.remote_exec
 
 
-def gpus_per_job(wildcards=None):
-    return int(experiment.resources.gpu and (workflow.local_exec or cluster_has_gpus()))
-
-
-def training_threads(wildcards):
-    """Few enough that every local GPU can have a job."""
-    gpus = len(local_gpus()) if experiment.resources.gpu else 0
-    share = max(1, workflow.cores // gpus) if gpus else experiment.resources.threads
-    return min(experiment.resources.threads, share)
+def local_gpu_jobs():
+    return workflow.global_resources.get("gpu").value
 
 
 @cache
-def local_gpus():
-    return visible_gpus() if runs_here() else []
-
-
+@plainly
 def limit_local_gpu_jobs():
     """One job to a GPU. At parse time every run looks local, and by `onstart` it is too late."""
-    if local_gpus() and workflow.global_resources.get("gpu").value is None:
-        workflow.register_resource("gpu", len(local_gpus()))
+    if runs_here() and experiment.resources.gpu and local_gpu_jobs() != 0:
+        gpus = visible_gpus()  # A GPU that can't be used stops the workflow here.
+        if gpus and local_gpu_jobs() is None:
+            workflow.register_resource("gpu", len(gpus))
 
 
-def training_resources(planned):
-    def size(wildcards):
-        work = planned.job(wildcards).work
-        return work.spec, work.source_domains, gpus_per_job() > 0
-
-    def minutes(wildcards, threads, attempt):
-        return costs.minutes(*size(wildcards), threads, attempt)
-
-    def memory(wildcards, attempt):
-        return costs.memory_mb(*size(wildcards), attempt, planned.job(wildcards).work.features)
-
-    return {"gpu": gpus_per_job, "mem_mb": memory, "runtime": minutes}
+def training_threads(wildcards):
+    """Few enough that every local GPU can have its jobs."""
+    if runs_here() and experiment.resources.gpu and local_gpu_jobs():
+        return max(1, min(experiment.resources.threads, workflow.cores // local_gpu_jobs()))
+    return experiment.resources.threads
 
 
 def preparation_threads(wildcards):
-    return workflow.cores if runs_here() else 4
+    return workflow.cores if runs_here() else CLUSTER_PREPARATION_THREADS
+
+
+def resource_value(resources, name, wildcards, context):
+    resource = resources.get(name) if resources else None
+    return resource and resource.evaluate(wildcards, **context).value
+
+
+def by_default(name, wildcards, context):
+    """What the user set for all jobs, with `--default-resources` or in the profile."""
+    return resource_value(workflow.resource_settings.default_resources, name, wildcards, context)
+
+
+def for_this_job(name, wildcards, context):
+    """What the job ends up with, `--set-resources` included."""
+    rule = workflow.get_rule(context["rulename"])
+    return str(resource_value(rule.resources, name, wildcards, context) or "")
+
+
+def trains_on_gpu():
+    return experiment.resources.gpu and (workflow.local_exec or slurm.cluster_has_gpus())
+
+
+def gpus_to_request(wildcards, **context):
+    if workflow.remote_exec and not workflow.local_exec:
+        return int("SLURM_GPUS" in os.environ)  # The job's step takes what the job was given.
+    by_gres = not runs_here() and "gpu" in for_this_job("gres", wildcards, context)
+    return int(trains_on_gpu() and not by_gres)
+
+
+def without_gpu():
+    """Keeps a job clear of the defaults that the user meant for GPU jobs."""
+
+    def unless_moved(name, wildcards, **context):
+        partition = by_default("slurm_partition", wildcards, context)
+        submits = not workflow.local_exec and not workflow.remote_exec
+        moved = submits and partition and not slurm.suits_cpu_jobs(str(partition))
+        return None if moved else by_default(name, wildcards, context)
+
+    def other_gres(wildcards, **context):
+        gres = by_default("gres", wildcards, context)
+        return None if gres and "gpu" in gres else gres
+
+    tied_to_partition = ("slurm_partition", "constraint", "qos")
+    return {
+        "gres": other_gres,
+        "gpu_model": lambda wildcards: None,
+        **{name: partial(unless_moved, name) for name in tied_to_partition},
+    }
+
+
+def requests(minutes, memory_mb):
+    """They grow with each retry, up to the partition's limits.
+
+    Both arguments are functions of a job's wildcards and threads.
+    """
+
+    def request(first, limit, growth, wildcards, context):
+        if workflow.remote_exec:
+            return 1  # Slurm has granted the real request, and this node needn't plan.
+        wanted = int(first(wildcards, context["threads"]) * growth ** (context["attempt"] - 1))
+        if workflow.local_exec:
+            return wanted
+        partition = for_this_job("slurm_partition", wildcards, context)
+        return slurm.within_limit(wanted, limit, partition)
+
+    def runtime(wildcards, **context):
+        return request(minutes, "minutes", 2, wildcards, context)
+
+    def memory(wildcards, **context):
+        return request(memory_mb, "memory_mb", 1.5, wildcards, context)
+
+    return {"runtime": runtime, "mem_mb": memory}
+
+
+@cache
+@plainly
+def model_sizes():
+    return check_models(experiment)
+
+
+def training_resources(planned):
+    def minutes(wildcards, threads):
+        work = planned.job(wildcards).work
+        pace = costs.projected_pace(work, model_sizes(), trains_on_gpu(), threads)
+        return costs.requested_minutes(work, costs.seconds(work, pace))
+
+    def memory_mb(wildcards, threads):
+        gpu = trains_on_gpu() and (not runs_here() or bool(local_gpu_jobs()))
+        return costs.memory_mb(planned.job(wildcards).work, model_sizes(), gpu)
+
+    placement = {} if experiment.resources.gpu else without_gpu()
+    return {"gpu": gpus_to_request, **placement, **requests(minutes, memory_mb)}
 
 
 def preparation_resources(planned):
-    return {
-        "mem_mb": lambda wildcards, attempt: 4000 * attempt,
-        "runtime": lambda wildcards, attempt: 60 * attempt,
-    }
+    def minutes(wildcards, threads):
+        work = planned.job(wildcards).work
+        return costs.requested_minutes(work, costs.preparation_seconds(work, threads))
+
+    def memory_mb(wildcards, threads):
+        return costs.preparation_memory_mb(planned.job(wildcards).work)
+
+    return without_gpu() | requests(minutes, memory_mb)
 
 
 def export_resources():
-    return {
-        "mem_mb": lambda wildcards, attempt: 4000 * attempt,
-        "runtime": lambda wildcards, attempt: 15 * attempt,
-    }
+    return without_gpu() | requests(lambda *_: EXPORT_MINUTES, lambda *_: EXPORT_MB)

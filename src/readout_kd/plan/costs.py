@@ -1,59 +1,133 @@
-"""The time and memory to ask a scheduler for. They are generous, and grow with each retry."""
+"""The time and memory that a job takes.
+
+Requests to a scheduler and `doctor`'s estimate count the same work. A request takes its pace from
+the model's size, and `doctor` from steps that it times.
+"""
 
 import math
-import re
 from typing import NamedTuple
 
-from readout_kd.spec.entries import has_forecaster
+from readout_kd.plan.work import Work
+from readout_kd.spec.entries import entry_of
+from readout_kd.spec.model_sizes import ModelSize, ModelSizes
 from readout_kd.spec.settings import RunSpec
 
 
-class Size(NamedTuple):
-    pattern: str
-    # Multiply-adds for one 224-pixel image, in billions.
-    work: float
-    # Activations kept for one such image in fp32.
-    activations_mb: int
-    parameters_millions: int
+class Pace(NamedTuple):
+    """Seconds that one model takes on one machine."""
+
+    # Once for each job: imports, loading and compiling.
+    start: float
+    # For each image: in a step of ERM, in a teacher's pass over a stream, and in validation.
+    train: float
+    teach: float
+    evaluate: float
 
 
-# By name, because planning doesn't import timm. The first match counts.
-SIZES = (
-    Size(r"^test_", 0.1, 5, 1),
-    Size(r"resnet(10t|14t|18|26|34)|mobilenet|efficientnet_b[01]", 2, 40, 20),
-    Size(r"large|huge|giant", 62, 330, 305),
-    Size(r"resnet(101|152)|base", 15, 210, 90),
-    Size(r"", 6, 120, 40),
-)
-# Multiply-adds a minute, in billions: a ten-year-old GPU in fp32, and one CPU core.
-GPU_RATE, CORE_RATE = 100_000, 600
-START_MINUTES = 10
+class Processor(NamedTuple):
+    """Seconds of a training step in bf16 that go to each of these."""
+
+    multiply_add: float
+    activation: float
+    augmented_pixel: float
+    start: float
+
+
+# Fitted to the step times in docs/performance.md.
+H100 = Processor(multiply_add=6.4e-15, activation=12e-12, augmented_pixel=0.35e-9, start=30)
+CPU_CORE = Processor(multiply_add=12e-12, activation=6.5e-9, augmented_pixel=40e-9, start=6)
+FP32_SLOWDOWN = 4
+FORWARD_SHARE = 1 / 3
+# Of each domain. The rest trains or, in the held-out domain, tests.
+VALIDATION_SHARE = 0.2
+# After training. The test passes include those that adapt to the held-out domain.
+LAST_VALIDATION_PASSES, TEST_PASSES = 2, 3
+# Core-seconds for an ordinary photo: to read it, and for each pixel that is kept.
+DECODE_IMAGE, DECODE_PIXEL = 0.5e-3, 60e-9
+
+# A request allows for slower hardware: a little where the job can go on from a saved state, and a
+# lot where it would have to start again.
+MARGIN, MARGIN_WITHOUT_SAVES = 4, 16
+SPARE_MINUTES = 10
 BASE_MB = 3000
-# One image's features in fp16, for a teacher as wide as ResNet-152. Saving them takes a copy.
-FEATURE_BYTES = 2 * 2 * 2048
+# On a GPU the host also holds the compiler, and on a CPU the activations and their gradients.
+COMPILER_MB, BYTES_PER_ACTIVATION = 3000, 12
+# Weights, gradients, Adam's two moments, the best weights and a copy to save.
+BYTES_PER_PARAMETER = 24
+BYTES_PER_LISTED_IMAGE = 4000
 
 
-def _size(spec: RunSpec) -> Size:
-    return next(size for size in SIZES if re.search(size.pattern, spec.model))
+def projected_pace(work: Work, sizes: ModelSizes, gpu: bool, threads: int = 1) -> Pace:
+    """On an H100, or on a recent CPU's cores."""
+    processor, size = H100 if gpu else CPU_CORE, size_of(work, sizes)
+    network = processor.multiply_add * size.multiply_adds + processor.activation * size.activations
+    if run_of(work).train.precision == "fp32":
+        network *= FP32_SLOWDOWN
+    augment = processor.augmented_pixel * work.image_size**2
+    forward, speed_up = FORWARD_SHARE * network, 1 if gpu else threads**0.8
+    # On a GPU validation isn't compiled.
+    per_image = (network + augment, forward + augment, forward * (2 if gpu else 1))
+    return Pace(processor.start, *(seconds / speed_up for seconds in per_image))
 
 
-def _scale(spec: RunSpec, sources: int) -> float:
-    """A batch, in 224-pixel images."""
-    return sources * spec.train.batch_per_domain * (spec.input_size / 224) ** 2
+def run_of(work: Work) -> RunSpec:
+    assert work.spec is not None, "preparing a dataset involves no run"
+    return work.spec
 
 
-def minutes(spec: RunSpec, sources: int, gpu: bool, threads: int, attempt: int) -> int:
-    passes = 7 if spec.method in ("mldg", "best_dg") else 5 if has_forecaster(spec.method) else 3.5
-    work = passes * _size(spec).work * _scale(spec, sources) * spec.train.steps
-    return (
-        START_MINUTES + math.ceil(work / (GPU_RATE if gpu else CORE_RATE * threads))
-    ) << attempt - 1
+def size_of(work: Work, sizes: ModelSizes) -> ModelSize:
+    return sizes[run_of(work).model, run_of(work).input_size]
 
 
-def memory_mb(spec: RunSpec, sources: int, gpu: bool, attempt: int, features: bool) -> int:
-    size = _size(spec)
-    # On a GPU the host holds the compiler and a saved state; on a CPU, the activations too.
-    working = 3000 if gpu else size.activations_mb * _scale(spec, sources)
-    if features:
-        working += FEATURE_BYTES * sources * spec.train.batch_per_domain * spec.train.steps / 1e6
-    return math.ceil((BASE_MB + 24 * size.parameters_millions + working) * (attempt + 1) / 2)
+def batch_images(work: Work) -> int:
+    return work.source_domains * run_of(work).train.batch_per_domain
+
+
+def stream_images(work: Work) -> int:
+    return batch_images(work) * run_of(work).train.steps
+
+
+def split_images(work: Work) -> tuple[float, float]:
+    """How many images validate and how many test, taking the domains as equally large."""
+    tested = run_of(work).fold.held_out is not None
+    held_out = work.images / (work.source_domains + 1) if tested else 0
+    return VALIDATION_SHARE * (work.images - held_out), (1 - VALIDATION_SHARE) * held_out
+
+
+def seconds(work: Work, pace: Pace) -> float:
+    """Of a training run or a teacher's outputs, from the job's start to its end."""
+    if work.kind == "teacher_outputs":
+        return pace.start + pace.teach * stream_images(work)
+    run, (validation, test) = run_of(work), split_images(work)
+    validations = math.ceil(run.train.steps / run.train.eval_every) + LAST_VALIDATION_PASSES
+    training = pace.train * entry_of(run.method).cost * stream_images(work)
+    return pace.start + training + pace.evaluate * (validations * validation + TEST_PASSES * test)
+
+
+def preparation_seconds(work: Work, threads: int) -> float:
+    return work.images * (DECODE_IMAGE + DECODE_PIXEL * work.image_size**2) / threads
+
+
+def requested_minutes(work: Work, projected_seconds: float) -> int:
+    margin = MARGIN if work.kind == "train" else MARGIN_WITHOUT_SAVES
+    return SPARE_MINUTES + math.ceil(margin * projected_seconds / 60)
+
+
+def teacher_output_bytes(work: Work, features: int) -> int:
+    """Logits in fp32 and, if they are wanted, so many features in fp16."""
+    return stream_images(work) * (4 * work.classes + (2 * features if work.features else 0))
+
+
+def memory_mb(work: Work, sizes: ModelSizes, gpu: bool) -> int:
+    """The host's memory."""
+    size = size_of(work, sizes)
+    # Without gradients only a few layers' activations exist at a time.
+    kept = BYTES_PER_ACTIVATION if work.kind == "train" else 1
+    working = COMPILER_MB * 1e6 if gpu else kept * size.activations * batch_images(work)
+    # Allowing for the widest teacher, and for the copy that saving or loading takes.
+    outputs = 2 * teacher_output_bytes(work, max(other.features for other in sizes.values()))
+    return BASE_MB + math.ceil((BYTES_PER_PARAMETER * size.parameters + working + outputs) / 1e6)
+
+
+def preparation_memory_mb(work: Work) -> int:
+    return BASE_MB + math.ceil(BYTES_PER_LISTED_IMAGE * work.images / 1e6)

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class Partition:
     name: str
     is_default: bool
     has_gpus: bool
+    # Whether every one of its nodes has a GPU.
+    is_for_gpus: bool
     # The most that one job may ask for. None is no limit.
     minutes: int | None
     memory_mb: int
@@ -48,6 +50,7 @@ def partitions() -> list[Partition]:
             name.removesuffix("*"),
             is_default=name.endswith("*"),
             has_gpus=any("gpu" in gres for _, _, gres in nodes),
+            is_for_gpus=all("gpu" in gres for _, _, gres in nodes),
             minutes=(seconds := seconds_of(nodes[0][0])) and seconds // 60,
             memory_mb=max(int(memory) for _, memory, _ in nodes),
         )
@@ -58,6 +61,18 @@ def partitions() -> list[Partition]:
 def partitions_named(names: str | None) -> list[Partition]:
     """Those of a `slurm_partition` setting, which may list several. None is the default one."""
     return [p for p in partitions() if (p.name in names.split(",") if names else p.is_default)]
+
+
+def suits_cpu_jobs(names: str | None) -> bool:
+    """GPU partitions often refuse a job without a GPU, which then goes to the default one."""
+    named, default = partitions_named(names), partitions_named(None)
+    return not named or not default or named == default or not all(p.is_for_gpus for p in named)
+
+
+def within_limit(request: int, limit: Literal["minutes", "memory_mb"], names: str | None) -> int:
+    """Slurm refuses a job that asks for more than its partition has, or never starts it."""
+    limits = (getattr(partition, limit) for partition in partitions_named(names))
+    return min([request, *filter(None, limits)])
 
 
 def cluster_has_gpus() -> bool:
