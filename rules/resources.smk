@@ -32,9 +32,8 @@ def limit_local_gpu_jobs():
 
 
 def training_threads(wildcards):
-    """Few enough that every local GPU can have its jobs."""
     if runs_here() and experiment.resources.gpu and local_gpu_jobs():
-        return max(1, min(experiment.resources.threads, workflow.cores // local_gpu_jobs()))
+        return costs.threads_per_job(experiment.resources.threads, workflow.cores, local_gpu_jobs())
     return experiment.resources.threads
 
 

@@ -70,6 +70,11 @@ def projected_pace(work: Work, sizes: ModelSizes, gpu: bool, threads: int = 1) -
     return Pace(processor.start, *(seconds / speed_up for seconds in per_image))
 
 
+def threads_per_job(wanted: int, cores: int, gpu_jobs: int) -> int:
+    """On one machine: few enough that all of its GPU jobs can run at once."""
+    return max(1, min(wanted, cores // max(1, gpu_jobs)))
+
+
 def run_of(work: Work) -> RunSpec:
     assert work.spec is not None, "preparing a dataset involves no run"
     return work.spec

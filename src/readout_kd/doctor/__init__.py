@@ -1,0 +1,1 @@
+"""`readout-kd doctor`: does this machine train correctly, and how long would a config take?"""

@@ -1,0 +1,119 @@
+"""Timing the models of an experiment on this machine."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from statistics import geometric_mean
+from time import monotonic, perf_counter
+
+import numpy as np
+
+from readout_kd.batches.feed import Feed
+from readout_kd.doctor import timing
+from readout_kd.doctor.made_up import made_up_store, on_made_up_images
+from readout_kd.plan import costs
+from readout_kd.plan.costs import Pace
+from readout_kd.plan.work import Work
+from readout_kd.runtime import Runtime, with_fallbacks
+from readout_kd.spec.model_sizes import ModelSizes
+from readout_kd.train.evaluate import predict
+from readout_kd.train.loop import run_steps
+from readout_kd.train.run import build_method
+from readout_kd.train.teacher_outputs import stream_outputs
+
+# A CPU is timed on a smaller batch where the real one would take longer than this.
+LONGEST_CPU_STEP = 2.0
+SECONDS_TO_CREATE_A_PARAMETER = 30e-9
+EVALUATION_BATCHES = 2
+
+
+@dataclass
+class Paces:
+    """Times the costliest jobs first, and scales the rest from those when time runs out."""
+
+    sizes: ModelSizes
+    gpu: bool
+    threads: int
+    folder: Path
+    # By `time.monotonic`.
+    deadline: float
+    # Measured over projected, for each model that has been timed. It begins with the check's.
+    slowdowns: list[float]
+
+    def of(self, jobs: list[Work]) -> tuple[dict[Work, Pace], set[str]]:
+        """Each job's pace, and the models that there was no time for."""
+        alike: dict[Hashable, list[Work]] = defaultdict(list)
+        for work in jobs:
+            alike[_what_sets_the_pace(work)].append(work)
+        imports, paces, untimed = timing.import_seconds(), {}, set()
+        for group in sorted(alike.values(), key=self._projected_seconds, reverse=True):
+            work = group[0]
+            if monotonic() + self._seconds_to_time(work) < self.deadline:
+                pace = self._measure(work)
+                pace = pace._replace(start=pace.start + imports)
+            else:
+                pace = self._scaled(work)
+                untimed.add(costs.run_of(work).model)
+            paces |= dict.fromkeys(group, pace)
+        return paces, untimed
+
+    def _projected(self, work: Work) -> Pace:
+        return costs.projected_pace(work, self.sizes, self.gpu, self.threads)
+
+    def _projected_seconds(self, group: list[Work]) -> float:
+        return sum(costs.seconds(work, self._projected(work)) for work in group)
+
+    def _scaled(self, work: Work) -> Pace:
+        start, *per_image = self._projected(work)
+        return Pace(start, *(geometric_mean(self.slowdowns) * each for each in per_image))
+
+    def _batch_per_domain(self, work: Work) -> int:
+        real = costs.run_of(work).train.batch_per_domain
+        affordable = int(LONGEST_CPU_STEP / (self._scaled(work).train * work.source_domains))
+        return real if self.gpu else max(2, min(real, affordable))
+
+    def _seconds_to_time(self, work: Work) -> float:
+        pace = self._scaled(work)
+        step = pace.train * work.source_domains * self._batch_per_domain(work)
+        creating = SECONDS_TO_CREATE_A_PARAMETER * costs.size_of(work, self.sizes).parameters
+        return pace.start + creating + (10 if self.gpu else 5) * step
+
+    def _measure(self, work: Work) -> Pace:
+        run, batch_per_domain = costs.run_of(work), self._batch_per_domain(work)
+        spec = on_made_up_images(run, timing.ENOUGH_STEPS, batch_per_domain)
+        store = made_up_store(self.folder, work.source_domains, work.image_size)
+        images = work.source_domains * batch_per_domain
+
+        def attempt(runtime: Runtime) -> Pace:
+            began = perf_counter()
+            method, feed = build_method(spec, store, None, runtime), Feed(store, runtime)
+            teaches = work.kind == "teacher_outputs"
+            steps = (
+                stream_outputs(method.network, feed, spec.stream)
+                if teaches
+                else run_steps(method, feed, spec.stream)
+            )
+            timing.seconds_for(steps, timing.first_steps(runtime), runtime)
+            until_steady = perf_counter() - began
+            step = timing.seconds_each(steps, runtime)
+            start = max(0, until_steady - timing.first_steps(runtime) * step)
+            if teaches:
+                return self._scaled(work)._replace(start=start, teach=step / images)
+            rows = np.arange(EVALUATION_BATCHES * runtime.evaluation_batch(work.image_size))
+            passes = (predict(method, feed, rows % len(store.labels)) for _ in count())
+            next(passes)
+            evaluate = timing.seconds_each(passes, runtime) / len(rows)
+            self.slowdowns.append(step / images / self._projected(work).train)
+            return self._scaled(work)._replace(start=start, train=step / images, evaluate=evaluate)
+
+        return with_fallbacks(attempt, Runtime.detect(run))
+
+
+def _what_sets_the_pace(work: Work) -> Hashable:
+    run = costs.run_of(work)
+    train = run.train
+    settings = (train.batch_per_domain, train.precision, train.freeze_bn, train.augment)
+    # Whether a job is compiled depends on its steps.
+    return work.kind, run.model, run.input_size, work.source_domains, train.steps, settings
