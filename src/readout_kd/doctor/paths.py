@@ -18,7 +18,7 @@ from readout_kd.batches.stream import Stream
 from readout_kd.doctor.made_up import FOLD, made_up_store
 from readout_kd.doctor.timing import ENOUGH_STEPS, seconds_each
 from readout_kd.networks.creation import create_model
-from readout_kd.runtime import Runtime
+from readout_kd.runtime import Runtime, Tensors
 from readout_kd.spec.catalog import NoOptions
 from readout_kd.spec.settings import RANDOM, RunSpec, Training
 from readout_kd.train.loop import run_steps
@@ -27,14 +27,17 @@ from readout_kd.train.run import build_method
 MODEL, SOURCES = "resnet18.tv_in1k", 3
 # Enough for a captured step to be replayed on several new batches.
 COMPARED_STEPS = 8
-# bf16 stays well inside both. Steps that reuse a batch or skip an update don't.
-MAX_LOSS_ERROR, MAX_UPDATE_ERROR = 0.05, 0.3
+# Low enough that rounding errors don't grow from step to step.
+LEARNING_RATE = 5e-6
+# Adam scales up the smallest gradients, so bf16's rounding alone changes an update by about a
+# fifth. A gradient that is wrong or missing changes it by all of its length, or more.
+MAX_LOSS_ERROR, MAX_UPDATE_ERROR = 0.02, 0.6
 
 
 class Trained(NamedTuple):
     losses: Tensor
-    # How far each parameter moved, in one vector.
-    update: Tensor
+    # How far each parameter moved.
+    updates: Tensors
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Outcome:
     runtime: Runtime
     step_seconds: float
     peak_bytes: int
-    # Relative to plain PyTorch's: the largest over the steps, and of the whole update.
+    # Relative to plain PyTorch's: the largest over the steps, and over the parameters.
     loss_error: float
     update_error: float
 
@@ -54,7 +57,7 @@ class Outcome:
 def check_spec(on_gpu: bool) -> RunSpec:
     """The paper's student and batch, or on a CPU those of `pacs-quick`."""
     size, batch = (224, 32) if on_gpu else (96, 12)
-    train = Training(steps=ENOUGH_STEPS, batch_per_domain=batch)
+    train = Training(steps=ENOUGH_STEPS, batch_per_domain=batch, lr=LEARNING_RATE)
     return RunSpec(FOLD, "student", "erm", "erm", NoOptions(), MODEL, RANDOM, size, train)
 
 
@@ -89,12 +92,13 @@ class PathCheck:
     def __call__(self, runtime: Runtime) -> Outcome:
         found, step_seconds, peak_bytes = self._train_ours(runtime)
         self._reference = plain = self._reference or self._train_plainly()
+        errors = [(found.updates[name] - u).norm() / u.norm() for name, u in plain.updates.items()]
         return Outcome(
             runtime,
             step_seconds,
             peak_bytes,
             loss_error=float((found.losses - plain.losses).abs().max() / plain.losses.max()),
-            update_error=float((found.update - plain.update).norm() / plain.update.norm()),
+            update_error=float(torch.stack(errors).max()),
         )
 
     def _train_ours(self, runtime: Runtime) -> tuple[Trained, float, int]:
@@ -130,10 +134,9 @@ class PathCheck:
 
 
 def _follow(model: Any, losses: Iterator[Tensor]) -> Trained:
-    def parameters() -> Tensor:
-        named = dict(model.named_parameters())
-        return torch.cat([named[name].detach().cpu().flatten() for name in sorted(named)])
+    def parameters() -> Tensors:
+        return {name: value.detach().cpu().clone() for name, value in model.named_parameters()}
 
     before = parameters()
     found = torch.stack(list(islice(losses, COMPARED_STEPS))).cpu()
-    return Trained(found, parameters() - before)
+    return Trained(found, {name: value - before[name] for name, value in parameters().items()})
