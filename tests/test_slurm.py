@@ -1,90 +1,160 @@
-"""The workflow through `--profile slurm`, on a real one-node Slurm with two fake GPUs."""
+"""The workflow through `--profile slurm`, on a real one-node Slurm with fake GPUs."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from project import CONFIG, MODEL, Project
 
 SLURM = str(Path(__file__).with_name("local-slurm"))
-# The student runs long enough to save its state and be cancelled.
-CHANGES = {
-    "algorithms": ["erm"],
-    "methods": ["kd_f_adj"],
-    "student": MODEL | {"steps": 1200, "eval_every": 100},
-    "train": CONFIG["train"] | {"freeze_bn": False},
-}
+QUICKLY = ["--slurm-init-seconds-before-status-checks", "2", "--seconds-between-status-checks", "2"]
+# How many of the `short` partition's one-minute limits the slow run needs. Try 5 by hand.
+LIMITS = float(os.getenv("SLURM_TEST_LIMITS", "1"))
+METHOD = """
+import os, time
+from readout_kd.methods.erm import ERM
+
+class Mine(ERM):
+    def loss(self, batch):
+        if "SLURM_JOB_ID" in os.environ:
+            {on_slurm}
+        return super().loss(batch)
+"""
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.environment = {"SLURM_LAB": folder}
+
+    def call(self, *arguments):
+        environment = os.environ | self.environment
+        return subprocess.run([SLURM, *arguments], env=environment, capture_output=True, text=True)
+
+    def project(self, folder, **environment):
+        return Project(folder, self.environment | environment, (SLURM, "run"))
+
+    def jobs(self, project):
+        """What Slurm knows of the project's jobs, oldest first."""
+        listed = self.call("run", "scontrol", "show", "jobs").stdout.split("\n\n")
+        own = (job for job in listed if f"WorkDir={project.folder}\n" in job)
+        jobs = [dict(re.findall(r"(\w+)=(\S*)", job)) for job in own]
+        return sorted(jobs, key=lambda job: int(job["JobId"]))
 
 
 @pytest.fixture(scope="module")
 def cluster():
     # Not pytest's folder: munge wants a short socket path that everyone can reach.
     with tempfile.TemporaryDirectory() as folder:
-        environment = {"SLURM_LAB": folder}
-
-        def call(*arguments):
-            return subprocess.run(
-                [SLURM, *arguments], env=os.environ | environment, capture_output=True, text=True
-            )
-
+        cluster = Cluster(folder)
         possible = shutil.which("slurmctld") and os.geteuid() == 0
         try:
-            started = call("start") if possible else None
+            started = cluster.call("start") if possible else None
             if not started or started.returncode:
                 reason = started.stderr if started else "it needs root and Debian's Slurm packages"
                 (pytest.fail if os.getenv("CI") else pytest.skip)(f"Slurm can't start: {reason}")
-            yield environment, lambda *arguments: call("run", *arguments).stdout
+            yield cluster
         finally:
-            call("stop")
+            cluster.call("stop")
 
 
-def test_a_cancelled_job_resumes_and_matches_a_local_run(cluster, tmp_path):
-    environment, slurm = cluster
-    project = Project(tmp_path / "cluster", environment, (SLURM, "run"))
-    quickly = [
-        "--slurm-init-seconds-before-status-checks",
-        "2",
-        "--seconds-between-status-checks",
-        "2",
-    ]
-    with (tmp_path / "output").open("w") as output:
-        process = project.start(project.command("--profile", "slurm", *quickly, **CHANGES), output)
+@contextmanager
+def submitted(project, *arguments, fails=False, **changes):
+    """The workflow runs during the block, and is waited for after it."""
+    path = project.folder / "output"
+    command = project.command(*arguments, "--profile", "slurm", *QUICKLY, **changes)
+    with path.open("w") as output:
+        process = project.start(command, output)
     try:
-        deadline = time.monotonic() + 600
-        while not list(project.results.glob("students/*/*/*/*/.resume-*")):
-            assert process.poll() is None and time.monotonic() < deadline, (
-                tmp_path / "output"
-            ).read_text()
-            time.sleep(0.1)
-        slurm("scancel", *slurm("squeue", "--noheader", "--format=%i").split())
-        assert process.wait(600) == 0, (tmp_path / "output").read_text()
+        yield process
+        assert (process.wait(600 * LIMITS) != 0) == fails, path.read_text()
     finally:
         process.kill()
 
-    fields = "--Format=Comment:200,tres-per-job:30,MinMemory:20,TimeLimit:20,State"
-    jobs = [
-        line.split()
-        for line in slurm("squeue", "-h", "--states=all", "--sort=i", fields).splitlines()
-    ]
-    asked = [(job[0].split("_wildcards")[0], "gpu:1" in job[1], job[4]) for job in jobs]
-    assert asked == [
-        ("rule_prepare", False, "COMPLETED"),
-        ("rule_train_teacher", True, "COMPLETED"),
-        ("rule_teacher_outputs", True, "COMPLETED"),
-        ("rule_train_student", True, "CANCELLED"),
-        ("rule_train_student", True, "COMPLETED"),
-    ]
-    first, retry = jobs[-2:]
-    assert int(retry[2].rstrip("M")) > int(first[2].rstrip("M"))
-    assert int(retry[3].split(":")[0]) == 2 * int(first[3].split(":")[0])
-    assert "Resuming after step" in next(project.results.glob("logs/students/**/*.log")).read_text()
 
-    local = Project(tmp_path / "local")
-    local.run(**CHANGES)
-    digests = [{name: run["files"] for name, run in p.records().items()} for p in (project, local)]
-    assert digests[0] == digests[1]
-    assert len(digests[0]) == 2
+def write_methods(project, **on_slurm):
+    for name, line in on_slurm.items():
+        (project.folder / f"{name}.py").write_text(METHOD.format(on_slurm=line))
+
+
+def rule_of(job):
+    return job["Comment"].removeprefix("rule_").partition("_wildcards")[0]
+
+
+def digests(project):
+    return {name: run["files"] for name, run in project.records().items()}
+
+
+def test_a_cancelled_job_resumes_and_matches_a_local_run(cluster, tmp_path):
+    # The student runs long enough to save its state and be cancelled.
+    changes = {
+        "algorithms": ["erm"],
+        "methods": ["kd_f_adj"],
+        "student": MODEL | {"steps": 1200, "eval_every": 100},
+        "train": CONFIG["train"] | {"freeze_bn": False},
+    }
+    project, local = cluster.project(tmp_path / "cluster"), Project(tmp_path / "local")
+    with submitted(project, "export", **changes) as process:
+        while not any(
+            rule_of(job) == "train_student" for job in cluster.jobs(project)
+        ) or not list(project.folder.glob("results/**/.resume-*")):
+            assert process.poll() is None, (project.folder / "output").read_text()
+            time.sleep(0.3)
+        cluster.call("run", "scancel", cluster.jobs(project)[-1]["JobId"])
+        local.run(**changes)
+
+    jobs = cluster.jobs(project)
+    assert [(rule_of(job), "TresPerJob" in job, job["JobState"]) for job in jobs] == [
+        ("prepare", False, "COMPLETED"),
+        ("train_teacher", True, "COMPLETED"),
+        ("teacher_outputs", True, "COMPLETED"),
+        ("train_student", True, "CANCELLED"),
+        ("train_student", True, "COMPLETED"),
+        ("export_model", False, "COMPLETED"),
+    ]
+    first, retry = jobs[3:5]
+    assert int(retry["MinMemoryNode"].rstrip("M")) > int(first["MinMemoryNode"].rstrip("M"))
+    assert int(retry["TimeLimit"].split(":")[1]) == 2 * int(first["TimeLimit"].split(":")[1])
+    assert "Resuming after step" in next(project.results.glob("logs/students/**/*.log")).read_text()
+    assert digests(project) == digests(local)
+    assert len(digests(local)) == 2
+    assert len(list(project.results.glob("export/**/model.onnx"))) == 1
+
+
+def test_only_a_run_that_makes_progress_outlasts_the_time_limit(cluster, tmp_path):
+    changes = {"teachers": [], "student": MODEL | {"steps": int(60 * LIMITS), "eval_every": 20}}
+    project, local = cluster.project(tmp_path / "cluster"), Project(tmp_path / "local")
+    for each in (project, local):
+        write_methods(each, slow="time.sleep(1)", stuck="time.sleep(3600)")
+    short = ["--retries", "0", "--default-resources", "slurm_partition=short"]
+    with submitted(project, *short, fails=True, methods=["slow.py", "stuck.py"], **changes):
+        local.run(methods=["slow.py"], **changes)
+
+    prepare, *students = cluster.jobs(project)
+    stuck, slow = sorted(students, key=lambda job: job["Comment"].endswith("slow"))
+    assert prepare["Partition"] == "main"
+    assert {(job["Partition"], job["TimeLimit"]) for job in students} == {("short", "00:01:00")}
+    assert (stuck["JobState"], stuck["Restarts"]) == ("TIMEOUT", "0")
+    assert slow["JobState"] == "COMPLETED"
+    assert int(slow["Restarts"]) >= LIMITS
+    assert digests(project) == digests(local)
+    assert len(digests(local)) == 1
+
+
+def test_a_job_trains_on_the_gpu_that_gres_gave_it_or_stops(cluster, tmp_path):
+    project = cluster.project(tmp_path / "cluster", SHOW_FAKE_GPU=1)
+    changes = {"teachers": [], "methods": ["erm"]}
+    Project(project.folder).run("data", **changes)
+    gres = ["--retries", "0", "--default-resources", "gres=gpu:1"]
+    with submitted(project, *gres, fails=True, **changes):
+        pass
+
+    (job,) = cluster.jobs(project)
+    assert "gpu:1" in job["TresPerNode"] and "TresPerJob" not in job
+    assert (job["JobState"], job["Restarts"]) == ("FAILED", "0")
+    assert "A GPU is listed" in (project.folder / "output").read_text()
