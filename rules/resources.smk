@@ -53,8 +53,8 @@ def by_default(name, wildcards, context):
 
 def for_this_job(name, wildcards, context):
     """What the job ends up with, `--set-resources` included."""
-    rule = workflow.get_rule(context["rulename"])
-    return str(resource_value(rule.resources, name, wildcards, context) or "")
+    merged = workflow.get_rule(context["rulename"]).resources
+    return str(resource_value(merged, name, wildcards, context) or "")
 
 
 def trains_on_gpu():
