@@ -12,9 +12,15 @@ CLUSTER_PREPARATION_THREADS = 4
 EXPORT_MINUTES, EXPORT_MB = 20, 8000
 
 
-def runs_here():
+def submits():
     """Only meaningful once the DAG is being built."""
-    return workflow.local_exec and not workflow.remote_exec
+    if workflow.dryrun:  # It always looks local, but keeps the profile's `jobs`.
+        return bool(workflow.resource_settings.nodes and slurm.partitions())
+    return not workflow.local_exec and not workflow.remote_exec
+
+
+def runs_here():
+    return not submits() and not workflow.remote_exec
 
 
 def local_gpu_jobs():
@@ -58,7 +64,7 @@ def for_this_job(name, wildcards, context):
 
 
 def trains_on_gpu():
-    return experiment.resources.gpu and (workflow.local_exec or slurm.cluster_has_gpus())
+    return experiment.resources.gpu and (not submits() or slurm.cluster_has_gpus())
 
 
 def gpus_to_request(wildcards, **context):
@@ -73,8 +79,7 @@ def without_gpu():
 
     def unless_moved(name, wildcards, **context):
         partition = by_default("slurm_partition", wildcards, context)
-        submits = not workflow.local_exec and not workflow.remote_exec
-        moved = submits and partition and not slurm.suits_cpu_jobs(str(partition))
+        moved = submits() and partition and not slurm.suits_cpu_jobs(str(partition))
         return None if moved else by_default(name, wildcards, context)
 
     def other_gres(wildcards, **context):
@@ -99,7 +104,7 @@ def requests(minutes, memory_mb):
         if workflow.remote_exec:
             return 1  # Slurm has granted the real request, and this node needn't plan.
         wanted = int(first(wildcards, context["threads"]) * growth ** (context["attempt"] - 1))
-        if workflow.local_exec:
+        if runs_here():
             return wanted
         partition = for_this_job("slurm_partition", wildcards, context)
         return slurm.within_limit(wanted, limit, partition)
@@ -126,7 +131,7 @@ def training_resources(planned):
         return costs.requested_minutes(work, costs.seconds(work, pace))
 
     def memory_mb(wildcards, threads):
-        gpu = trains_on_gpu() and (not runs_here() or bool(local_gpu_jobs()))
+        gpu = trains_on_gpu() and (submits() or bool(local_gpu_jobs()))
         return costs.memory_mb(planned.job(wildcards).work, model_sizes(), gpu)
 
     placement = {} if experiment.resources.gpu else without_gpu()

@@ -106,7 +106,7 @@ def requests(tmp_path):
         output = process.communicate()[0]
         assert process.returncode == 0, output
         found = {}
-        for rule, listed in re.findall(r"^rule (\w+):.*?resources: (.*?)$", output, re.M | re.S):
+        for rule, listed in re.findall(r"^rule (\w+):(?s:.*?)resources: (.*)", output, re.M):
             found.setdefault(rule, []).append(dict(re.findall(r"(\w+)=([^,]+)", listed)))
         return found
 
@@ -116,6 +116,7 @@ def requests(tmp_path):
 def test_the_papers_requests_are_near_its_need(requests):
     found = requests(config=str(CHECKOUT / "config/paper.yaml"))
     assert len(found["train_teacher"]) + len(found["train_student"]) == 1488
+    del found["all"]
     hours = [int(job["runtime"]) / 60 for jobs in found.values() for job in jobs]
     assert max(hours) <= 4
     assert 200 < sum(hours) < 1000
