@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from project import CHECKOUT, Project
+from project import CHECKOUT, TRAINING, Project
 from support import make_spec
 
 from readout_kd.networks.size import measure
@@ -116,8 +116,7 @@ def requests(tmp_path):
 def test_the_papers_requests_are_near_its_need(requests):
     found = requests(config=str(CHECKOUT / "config/paper.yaml"))
     assert len(found["train_teacher"]) + len(found["train_student"]) == 1488
-    del found["all"]
-    hours = [int(job["runtime"]) / 60 for jobs in found.values() for job in jobs]
+    hours = [int(job["runtime"]) / 60 for rule in ("prepare", *TRAINING) for job in found[rule]]
     assert max(hours) <= 4
     assert 200 < sum(hours) < 1000
 
@@ -125,7 +124,9 @@ def test_the_papers_requests_are_near_its_need(requests):
 def test_only_gpu_jobs_get_the_gpu_settings_and_all_stay_within_the_limits(requests):
     defaults = ["slurm_partition=brief", "slurm_account=lab", "gres=gpu:1", "constraint=a100"]
     overrides = ["--set-resources", "train_teacher:runtime=120"]
-    found = requests("export", "--default-resources", *defaults, *overrides, train={"steps": 10**6})
+    large = {"teachers": ["resnet18.tv_in1k"], "student": "resnet18.tv_in1k", "image_size": 224}
+    long = {"steps": 200_000}
+    found = requests("export", "--default-resources", *defaults, *overrides, **large, train=long)
     for job in found["train_student"]:
         assert (job["slurm_partition"], job["gres"], job["gpu"]) == ("brief", "gpu:1", "0")
         assert job["runtime"] == "30"

@@ -100,9 +100,9 @@ def test_a_cancelled_job_resumes_and_matches_a_local_run(cluster, tmp_path):
     }
     project, local = cluster.project(tmp_path / "cluster"), Project(tmp_path / "local")
     with submitted(project, "export", **changes) as process:
-        while not any(
-            rule_of(job) == "train_student" for job in cluster.jobs(project)
-        ) or not list(project.folder.glob("results/**/.resume-*")):
+        while not any(rule_of(job) == "train_student" for job in cluster.jobs(project)) or not list(
+            project.folder.glob("results/**/.resume-*")
+        ):
             assert process.poll() is None, (project.folder / "output").read_text()
             time.sleep(0.3)
         cluster.call("run", "scancel", cluster.jobs(project)[-1]["JobId"])
