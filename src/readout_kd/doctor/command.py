@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from time import monotonic
 
-from snakemake.cli import parse_config
-from snakemake.utils import available_cpu_count
+from snakemake.cli import parse_config  # type: ignore[import-untyped]
+from snakemake.utils import available_cpu_count  # type: ignore[import-untyped]
 
 from readout_kd.config.experiment import Experiment, Resources, read_experiment
 from readout_kd.config.files import read_settings
@@ -29,7 +29,7 @@ def doctor(config_files: list[Path], overrides: list[str], cores: int | None = N
         raise UserError("--cores must be 1 or more.")
     cores = cores or available_cpu_count()
     experiment = _read(config_files, overrides)
-    resources = experiment.resources if experiment else Resources()
+    resources = experiment.resources if experiment else Resources.model_validate({})
     if not resources.gpu:
         os.environ[gpus.VISIBLE] = ""
     _describe_machine(cores)

@@ -47,7 +47,8 @@ class Paces:
         alike: dict[Hashable, list[Work]] = defaultdict(list)
         for work in jobs:
             alike[_what_sets_the_pace(work)].append(work)
-        imports, paces, untimed = timing.import_seconds(), {}, set()
+        imports, untimed = timing.import_seconds(), set()
+        paces: dict[Work, Pace] = {}
         for group in sorted(alike.values(), key=self._projected_seconds, reverse=True):
             work = group[0]
             if monotonic() + self._seconds_to_time(work) < self.deadline:
