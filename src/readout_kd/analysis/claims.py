@@ -7,7 +7,7 @@ from statistics import fmean
 
 from readout_kd.analysis import published as paper
 from readout_kd.analysis.forecasts import forecaster_auc, weight_drift
-from readout_kd.analysis.paired import PROTOCOL, VerdictTable, gains, interval_notes
+from readout_kd.analysis.paired import POINTS, PROTOCOL, VerdictTable, gains, interval_notes
 from readout_kd.analysis.paper_tables import dataset_heading, not_a_reproduction
 from readout_kd.analysis.results import Results, Series, dataset_title
 from readout_kd.analysis.scope import Scope
@@ -15,7 +15,6 @@ from readout_kd.analysis.statistics import Estimate, difference, estimate, measu
 from readout_kd.analysis.table import Table
 from readout_kd.spec.records import RunRecord
 
-POINTS = "points"
 MAIN_GAIN = ("kd_f_adj", "kd")
 
 
@@ -82,7 +81,9 @@ def claim_scores(
 
 def claims_table(results: Results) -> Table:
     datasets = results.pools.get(Scope.NEW_DOMAIN, [])
-    claims = VerdictTable("claims", "The paper's claims", ["Claim", "Paper"], "Ours", {})
+    claims = VerdictTable(
+        "claims", "The paper's claims", ["Claim", "Paper"], "Ours", of_claims=True
+    )
     for teacher in results.teachers:
         for claim, sides in tested_claims(results, teacher):
             size = claim.size

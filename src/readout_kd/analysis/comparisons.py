@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from readout_kd.analysis.paired import PLAIN_WORDS, VerdictTable, gains, interval_notes
+from readout_kd.analysis.paired import VerdictTable, gains, interval_notes
 from readout_kd.analysis.paper_tables import pool_notes
 from readout_kd.analysis.results import Results, Series
 from readout_kd.analysis.table import Table
@@ -22,10 +22,9 @@ BASELINES = {
 def comparison_tables(results: Results) -> Iterator[Table]:
     comparisons = VerdictTable(
         "comparisons",
-        "Each entry's accuracy less its baseline's",
+        "Each entry's accuracy less its baseline's, in points",
         ["Entry", "Baseline", "Scored on"],
         "Difference",
-        PLAIN_WORDS,
     )
     experiment = results.experiment
     named = [pair.resolve(experiment.methods, experiment.algorithms) for pair in experiment.compare]

@@ -1,14 +1,15 @@
 """The paper's gain of KD+F+ADJ over KD, split into steps that each change one thing."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from itertools import pairwise
 from typing import NamedTuple
 
-from readout_kd.analysis.paired import PLAIN_WORDS, VerdictTable, gains, interval_notes
+from readout_kd.analysis.paired import VerdictTable, gains, interval_notes
 from readout_kd.analysis.paper_tables import dataset_heading, pool_notes
 from readout_kd.analysis.results import Results, Series
 from readout_kd.analysis.table import Table
-from readout_kd.spec.catalog import AdjustedOptions
+from readout_kd.spec.entries import entry_of
 
 # Each rung's method and options, and what it adds to the rung before.
 UNIFORM_RUNGS: tuple[tuple[str, dict[str, float], str], ...] = (
@@ -23,7 +24,7 @@ SPREAD_RUNGS = (
     ("kd_oracle", "a perfect forecaster"),
 )
 WHOLE_GAIN = "the whole gain over KD"
-PAPER_SIGMA = AdjustedOptions().sigma
+PAPER_SIGMA = asdict(entry_of("kd_f_adj").options())["sigma"]
 
 
 class Step(NamedTuple):
@@ -76,7 +77,7 @@ def ladder_note(results: Results) -> str:
 
 def ladder_tables(results: Results) -> Iterator[Table]:
     steps = VerdictTable(
-        "ladder", "From KD to KD+F+ADJ, step by step", ["Step", "From", "To"], "Gain", PLAIN_WORDS
+        "ladder", "From KD to KD+F+ADJ, in steps (points)", ["Step", "From", "To"], "Gain"
     )
     for teacher in results.teachers:
         for step in ladder(results, teacher):

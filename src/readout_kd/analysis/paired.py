@@ -11,6 +11,7 @@ PROTOCOL, STEADY = "protocol", "steady"
 SCORE_TITLES = {PROTOCOL: "Protocol score", STEADY: "Steady score"}
 # For a comparison, which claims nothing.
 PLAIN_WORDS = {Verdict.SUPPORTED: "better", Verdict.CONTRADICTED: "worse"}
+POINTS = "points"
 MAX_SEEDS = 1000
 
 
@@ -41,7 +42,7 @@ def interval_notes(results: Results) -> list[str]:
     )
     return [
         "Differences are paired by fold and averaged within each seed. The interval is a "
-        "t-interval across seeds, so with one seed every verdict is inconclusive. There is no "
+        "t-interval across seeds, so one seed gives no verdict and no seeds needed. There is no "
         "correction for testing several differences.",
         f"The protocol score is the paper's: that of the best checkpoint by validation. {steady}",
         "Seeds needed is the number in all that would give a verdict if the mean and deviation "
@@ -54,14 +55,16 @@ class VerdictTable:
     """Shown with a line for each score. Its CSV has one row for each difference."""
 
     def __init__(
-        self, name: str, title: str, names: list[str], figure: str, words: Mapping[Verdict, str]
+        self, name: str, title: str, names: list[str], figure: str, of_claims: bool = False
     ) -> None:
         """`names` head the columns that say what is compared, and `figure` that of the means."""
-        self.words = words
+        self.of_claims = of_claims
         found = [figure, "95% interval", "Verdict", "Seeds", "Seeds needed"]
         steady = ["Steady", *(f"Steady {heading.lower()}" for heading in found[1:])]
-        self.flat = Table(name, title, [*names, *found[:-1], "Unit", found[-1], *steady])
-        self.table = Table(name, title, [*names, "Score", *found, "Unit"], as_csv=self.flat)
+        # Only claims are in anything but points.
+        unit = ["Unit"] * of_claims
+        self.flat = Table(name, title, [*names, *found[:-1], *unit, found[-1], *steady])
+        self.table = Table(name, title, [*names, "Score", *found, *unit], as_csv=self.flat)
 
     def add(
         self,
@@ -69,15 +72,16 @@ class VerdictTable:
         scores: Mapping[str, Estimate],
         group: str | None,
         claimed: float | None = None,
-        unit: str = "points",
+        unit: str = POINTS,
     ) -> None:
-        digits = 2 if unit == "points" else 3
+        digits = 2 if unit == POINTS else 3
         cells = {name: self._cells(found, claimed, digits) for name, found in scores.items()}
+        units = [unit] * self.of_claims
         blank: list[Cell] = [""] * len(names)
         for name, own in cells.items():
-            self.table.add([*(names if name == PROTOCOL else blank), name, *own, unit], group)
+            self.table.add([*(names if name == PROTOCOL else blank), name, *own, *units], group)
         *protocol, needed = cells[PROTOCOL]
-        self.flat.add([*names, *protocol, unit, needed, *cells.get(STEADY, [None] * 5)], group)
+        self.flat.add([*names, *protocol, *units, needed, *cells.get(STEADY, [None] * 5)], group)
 
     def _cells(self, found: Estimate, claimed: float | None, digits: int) -> list[Cell]:
         verdict = found.verdict(claimed)
@@ -89,7 +93,7 @@ class VerdictTable:
         return [
             None if found.mean is None else f"{found.mean:+.{digits}f}",
             interval,
-            self.words.get(verdict, verdict.value),
+            verdict.value if self.of_claims else PLAIN_WORDS.get(verdict, verdict.value),
             f"{len(found.values)} of {found.planned}",
             needed,
         ]

@@ -1,6 +1,7 @@
 """Source-validation accuracy through training, and readout accuracy by depth."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from itertools import product
 
 import numpy as np
@@ -11,7 +12,6 @@ from readout_kd.analysis.forecasts import readout_accuracy
 from readout_kd.analysis.paper_tables import dataset_heading
 from readout_kd.analysis.results import Results
 from readout_kd.analysis.scope import Scope
-from readout_kd.spec.catalog import ForecastOptions
 from readout_kd.spec.entries import has_forecaster
 
 
@@ -57,9 +57,8 @@ def readouts_figure(results: Results) -> Iterator[Plot]:
     figure, grid = panels(len(found), extra_height=0.2)
     entries = {}
     for axes, (dataset, runs) in zip(grid, found.items(), strict=True):
-        options = runs[0].settings.options
-        assert isinstance(options, ForecastOptions)
-        places = [*(f"Stage {stage}" for stage in options.stages), "Student"]
+        stages = asdict(runs[0].settings.options)["stages"]
+        places = [*(f"Stage {stage}" for stage in stages), "Student"]
         saved = [results.predictions(run) for run in runs]
         scope = results.scope(dataset)
         for split, label in scope.splits.items():

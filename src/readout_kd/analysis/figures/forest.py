@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from readout_kd.analysis.claims import POINTS, claim_scores, tested_claims
+from readout_kd.analysis.claims import claim_scores, tested_claims
 from readout_kd.analysis.figures.style import PAGE, Plot, legend_below, marks, wrapped
 from readout_kd.analysis.ladder import Step, ladder, ladder_note
-from readout_kd.analysis.paired import SCORE_TITLES, gains, score_names
+from readout_kd.analysis.paired import POINTS, SCORE_TITLES, gains, score_names
 from readout_kd.analysis.paper_tables import dataset_heading
 from readout_kd.analysis.results import Results
 from readout_kd.analysis.scope import Scope
