@@ -28,6 +28,7 @@ from readout_kd.config.experiment import read_experiment
 from readout_kd.errors import UserError
 from readout_kd.plan.grid import config_record
 from readout_kd.util.files import write_text
+from readout_kd.util.fonts import fonts_for
 from readout_kd.util.progress import log
 from readout_kd.util.spreadsheet import csv_text
 
@@ -105,7 +106,7 @@ def write_report(config: dict[str, Any]) -> None:
         write_table(table, root / "tables")
     write_text(root / "tables/all.tex", latex_document(tables))
 
-    with rc_context(STYLE):
+    with rc_context(STYLE), fonts_for(_names_drawn(results)):
         plots = [plot for draw in FIGURES for plot in draw(results)]
         for plot in plots:
             save(plot, root / "figures")
@@ -120,6 +121,12 @@ def write_report(config: dict[str, Any]) -> None:
         more = ["… and more, listed in the report"] * (len(items) > MAX_PROBLEMS_LOGGED)
         log.warning("\n  ".join([f"{reason} ({len(items)}):", *items[:MAX_PROBLEMS_LOGGED], *more]))
     log.info("Wrote %s", root / "report.html")
+
+
+def _names_drawn(results: Results) -> list[str]:
+    datasets = results.datasets.names
+    sources = (domain for dataset in datasets for domain in results.sources(dataset))
+    return [*datasets, *sources, *results.teachers, *(e.label for e in results.experiment.methods)]
 
 
 def _runs_csv(results: Results) -> str:
