@@ -262,6 +262,7 @@ def stacked(folder, *texts, overrides=None):
         ("seeds: [0, 1\nname: x\n", ", line 2: while parsing a flow sequence from line 1"),
         ("name: 'x\n", ", line 2: while scanning a quoted scalar from line 1"),
         ("seeds: 0\nname: a: b\n", ", line 2: mapping values are not allowed"),
+        ("name: x\nseeds:\xa00\nfinal: true\n", ", line 2: it has a no-break space"),
         ("name: é".encode("utf-16"), " isn't UTF-8"),
         ("name: é".encode("cp1252"), " isn't UTF-8"),
         ("name: \0", " isn't valid YAML"),

@@ -60,16 +60,20 @@ _AsTyped.add_constructor("tag:yaml.org,2002:timestamp", _AsTyped.construct_scala
 
 
 def _located(error: MarkedYAMLError, text: str) -> str:
-    mark = error.problem_mark
-    line = text.split("\n")[mark.line]
-    problem = " ".join(filter(None, [error.context, error.problem]))
+    lines = text.split("\n")
+    last = error.problem_mark.line
+    first = error.context_mark.line if error.context_mark else last
+    number, problem = last, " ".join(filter(None, [error.context, error.problem]))
+    pasted = [n for n in (first, last) if "\N{NO-BREAK SPACE}" in lines[n]]
     if isinstance(error, DuplicateKeyError):
         problem = "this key is given twice"
-    elif text[mark.index : mark.index + 1] == "\t":
+    elif text.startswith("\t", error.problem_mark.index):
         problem = "YAML allows no tab here. Use spaces"
-    elif error.context_mark and error.context_mark.line != mark.line:
-        problem = f"{error.context} from line {error.context_mark.line + 1}, {error.problem}"
-    return f"line {mark.line + 1}: {problem}.\n  {line[:200]}".rstrip()
+    elif pasted:
+        number, problem = pasted[0], "it has a no-break space. Type an ordinary one"
+    elif first != last:
+        problem = f"{error.context} from line {first + 1}, {error.problem}"
+    return f"line {number + 1}: {problem}.\n  {lines[number][:200]}".rstrip()
 
 
 def _stacked(earlier: Mapping[str, Any], later: Mapping[Any, Any]) -> dict[str, Any]:
