@@ -3,16 +3,20 @@
 import numpy as np
 import pytest
 import torch
-from support import make_spec, randomise_norms
+from support import make_spec, randomise_norms, write_dataset
 
-from benchmarks.baseline import updates
-from benchmarks.baseline.job import plain_run
+from benchmarks.baseline import job, updates
+from readout_kd.batches.splits import split_domain
 from readout_kd.methods.base import Batch
 from readout_kd.runtime import Runtime
 from readout_kd.spec.catalog import ALGORITHMS
 from readout_kd.train.run import build_method
 
-pytestmark = pytest.mark.skipif(updates.DEVICE.type != "cpu", reason="compares on the CPU")
+
+@pytest.fixture(autouse=True)
+def on_the_cpu(monkeypatch):
+    for module in (updates, job):
+        monkeypatch.setattr(module, "DEVICE", torch.device("cpu"))
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -41,6 +45,16 @@ def test_both_sides_make_the_same_updates(store, name, monkeypatch, request):
 @pytest.mark.parametrize(("every_split", "workers", "evaluations"), [(True, 1, 3), (False, 0, 2)])
 def test_the_baselines_evaluation_schedule(store, every_split, workers, evaluations):
     images = store.folder.parent / "images"
-    accuracy, times = plain_run(images, make_spec(), None, workers, every_split)
-    assert 0 <= accuracy <= 100
-    assert len(times) == evaluations
+    assert len(job.plain_run(images, make_spec(), None, workers, every_split)[1]) == evaluations
+
+
+@pytest.mark.parametrize("every_split", [True, False])
+def test_the_baseline_learns_and_reports_the_held_out_domain(tmp_path, monkeypatch, every_split):
+    """Two classes trade names there, so a model that has learned gets just the third right."""
+    held_out = write_dataset(tmp_path, per_class=8) / "d"
+    for old, new in [("dots", "spare"), ("rows", "dots"), ("spare", "rows")]:
+        (held_out / old).rename(held_out / new)
+    monkeypatch.setattr(updates, "LR", 3e-3)
+    accuracy, _ = job.plain_run(tmp_path, make_spec(steps=80, eval_every=40), None, 0, every_split)
+    tested = split_domain(24, 0, 3)["train"]
+    assert accuracy == pytest.approx(100 * np.mean(tested < 8))

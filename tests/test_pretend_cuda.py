@@ -63,6 +63,7 @@ def test_a_saved_model_predicts_the_same_on_either_device(store, tmp_path):
     train_run(make_spec(), store, tmp_path)
     path, pixels = tmp_path / "model.safetensors", np.array(store.images[:8])
     with pretend_cuda():
-        assert (classifier := TorchClassifier(path)).runtime.on_gpu
+        classifier = TorchClassifier(path)
+        assert classifier.runtime.on_gpu
         logits = classifier.logits(pixels)
     np.testing.assert_allclose(logits, TorchClassifier(path).logits(pixels), atol=1e-5)
