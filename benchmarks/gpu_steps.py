@@ -92,7 +92,7 @@ def time_baseline(inputs: Inputs, cases: list[Case]) -> dict[Case, Timing]:
 
 def time_ours(inputs: Inputs, cases: list[Case]) -> dict[Case, Timing]:
     def timed(case: Case) -> Timing:
-        torch._dynamo.reset()
+        torch.compiler.reset()
         warm_up, multiple = (CYCLE, CYCLE) if case.method == "kd_f_adj" else (WARM_UP, 2)
         ms, peak_gib = _time(our_steps(inputs, case), warm_up, multiple)
         return Timing(ms, peak_gib - inputs.store(case.size).images.nbytes / 2**30)

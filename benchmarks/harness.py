@@ -32,7 +32,8 @@ class Inputs:
 
     def store(self, size: int) -> ImageStore:
         if not (folder := self.scratch / f"store{size}").exists():
-            prepare(Source("benchmark", self.data), size, folder, CORES)
+            # A built-in name keeps DomainBed's splits, which the baseline uses too.
+            prepare(Source("pacs", self.data), size, folder, CORES)
         return ImageStore(folder)
 
     def spec(self, method: str, model: str = STUDENT, size: int = 224, **train: Any) -> RunSpec:

@@ -1,4 +1,4 @@
-"""Finding, checking and sharing GPUs. nvidia-smi is a fake one, and so is the torch that is asked."""
+"""Finding, checking and sharing GPUs. nvidia-smi is fake, and so is the torch that is asked."""
 
 import os
 import re
@@ -203,10 +203,10 @@ def test_an_unusable_gpu_stops_the_workflow_with_one_message(machine, project):
 
 @without_a_gpu
 def test_one_gpu_gets_one_job_at_a_time(machine, project):
-    """The jobs' own torch can't use the fake GPU, so each teacher stops at once."""
+    """Three jobs need no teacher. Each stops at once, since its torch can't use the fake GPU."""
     notes = machine(90)
     assert "gpu: false" in project.run(fails=True)
-    assert [note.split()[0] for note in notes()] == ["asked", *["started", "ended"] * 2]
+    assert [note.split()[0] for note in notes()] == ["asked", *["started", "ended"] * 3]
 
 
 def test_every_gpu_gets_a_job_however_few_the_cores(machine, project):

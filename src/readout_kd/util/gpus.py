@@ -69,15 +69,6 @@ def driver_version() -> str | None:
     return versions[0] if versions else None
 
 
-@cache
-def cluster_has_gpus() -> bool:
-    """Slurm is asked, because the login node's own hardware says nothing. In doubt, yes."""
-    if not shutil.which("sinfo"):
-        return True
-    listed = subprocess.run(["sinfo", "--noheader", "--format=%G"], capture_output=True, text=True)
-    return listed.returncode != 0 or "gpu" in listed.stdout
-
-
 @contextmanager
 def claim_gpu(wanted: bool) -> Iterator[None]:
     """Show this process one GPU, or none. Snakemake limits how many jobs run, but assigns none.
