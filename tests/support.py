@@ -59,7 +59,7 @@ def make_spec(
         options = {"student_steps": 2, "forecaster_steps": 2}
     if recipe:
         train = INGREDIENTS | train
-        options = (options or {}) | ({"feature_weight": 3} if entry.distils else {})
+        options = (options or {}) | ({"feature_weight": 3} if "Distiller" in entry.classes else {})
     training = replace(Training(steps=6, batch_per_domain=4, lr=1e-3, eval_every=3), **train)
     chosen = entry.options(**options or {})
     return RunSpec(FOLD, role, method, method, chosen, model, "random", size, training)

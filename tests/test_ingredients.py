@@ -16,7 +16,7 @@ from readout_kd.batches.augment import apply_effects, apply_views, plain_views, 
 from readout_kd.batches.feed import Feed
 from readout_kd.batches.stream import Stream
 from readout_kd.batches.views import EFFECTS, draw_augmentation, draw_views, encode_views
-from readout_kd.methods.base import Batch
+from readout_kd.methods.base import STEP, Batch
 from readout_kd.runtime import Runtime
 from readout_kd.spec.settings import Augmentation
 from readout_kd.train.loop import run_steps
@@ -105,12 +105,15 @@ def test_mixed_targets_have_each_images_share(store):
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_every_method_learns_from_soft_targets(store, name):
     """The loss of one-hot targets is that of those labels, whatever `labels` says."""
+    # These terms are defined by hard labels.
+    label_free = {"cdann": {"adversary_weight": 0}, "kd_oracle": {"sigma": 0}}
 
     def loss(labels, **extras):
-        spec = make_spec(name, {"adversary_weight": 0} if "dann" in name else None)
+        spec = make_spec(name, label_free.get(name))
         method = build_method(spec, store, None, CPU)
         extras |= tensors(method.draw(np.random.default_rng(0)))
         extras["teacher_logits"] = torch.ones(12, 3)
+        extras[STEP] = torch.tensor(0)
         reported = method.update("network", Batch(torch.rand(12, 3, 16, 16), labels, extras))
         return reported["loss"], reported.get("readout_loss")
 

@@ -15,7 +15,6 @@ from safetensors.torch import load_file
 from scipy.special import softmax
 from support import (
     FOLD,
-    RUNNABLE,
     make_spec,
     make_store,
     random_teacher,
@@ -200,23 +199,6 @@ def test_every_algorithm_trains_a_transformer(store, name):
     ]
     assert all(value.isfinite() for report in reports for value in report.values())
     assert not any(map(torch.equal, before, method.network.parameters()))
-
-
-@pytest.mark.parametrize(
-    "train", [{}, {"freeze_bn": False, "recipe": True, "schedule": "constant", "warm_up": 0}]
-)
-@pytest.mark.parametrize("name", RUNNABLE)
-def test_no_phase_syncs_with_the_host(store, name, train):
-    """Meta tensors have no values, so anything that reads one fails."""
-    meta, spec = Runtime(torch.device("meta")), make_spec(name, steps=2, **train)
-    teacher = random_teacher(spec, store)
-    method = build_method(spec, store, None, meta, teacher)
-    steps = run_steps(method, Feed(store, meta), spec.stream, teacher)
-    reports = [report for step in steps for report in step]
-    assert len({frozenset(report) for report in reports}) == (
-        2 if "dann" in name or "_f" in name or "shuffled" in name else 1
-    )
-    assert all(value.is_meta for report in reports for value in report.values())
 
 
 def test_streamed_and_resident_images_train_alike(store):

@@ -1,6 +1,7 @@
 """Training batches as a pure function of (seed, part, position).
 
-Methods therefore see the same batches, and a teacher's outputs can be stored by position.
+Methods that train on the same part therefore see the same batches, and a teacher's outputs can be
+stored by position. Methods on different parts, such as `kd` and `kd_f_adj`, share no batch.
 """
 
 from typing import Any, get_args
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from readout_kd.batches.store import ImageStore
 from readout_kd.batches.views import draw_augmentation
-from readout_kd.spec.catalog import Part
+from readout_kd.spec.declarations import Part
 from readout_kd.spec.settings import StreamSpec
 
 Arrays = dict[str, NDArray[Any]]

@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_origin
 
 from readout_kd.config.explain import tidy_keys
 from readout_kd.config.fields import (
@@ -16,7 +16,8 @@ from readout_kd.config.fields import (
     local_path,
 )
 from readout_kd.errors import UserError
-from readout_kd.spec.catalog import ALGORITHMS, METHODS, Entry
+from readout_kd.spec.catalog import ALL_ALGORITHMS, METHODS
+from readout_kd.spec.declarations import Entry
 from readout_kd.spec.entries import entry_of, is_users_file
 
 ENTRY_KEYS = ("method", "algorithm", "name", "label", "train")
@@ -42,8 +43,13 @@ class Variant(Section):
         method = cls._method(given.pop(naming))
         label = given.pop("label", Path(method).stem)
         given = gather_train(given)
-        train = given.pop("train")
-        options = checked(entry_of(method).options, given, ["label", "train", *TRAIN_KEYS])
+        entry = entry_of(method)
+        train = {**entry.train, **given.pop("train")}
+        for option in fields(entry.options):
+            single = option.name in given and not isinstance(given[option.name], list | tuple)
+            if single and get_origin(option.type) is tuple:
+                given[option.name] = [given[option.name]]
+        options = checked(entry.options, given, ["label", "train", *TRAIN_KEYS])
         return {"method": method, "label": label, "options": options, "train": train}
 
     @classmethod
@@ -57,10 +63,10 @@ class Variant(Section):
             raise ValueError(str(error)) from None
         if taken := {field.name for field in fields(entry.options)} & {*ENTRY_KEYS, *TRAIN_KEYS}:
             raise ValueError(f"{name} has a setting `{min(taken)}`, but that name is taken.")
-        if entry.distils and cls.choices is ALGORITHMS:
+        if entry.distils and cls.choices is ALL_ALGORITHMS:
             raise ValueError(f"{name} needs a teacher, so it belongs in `methods`.")
         return path
 
 
 class Algorithm(Variant):
-    choices = ALGORITHMS
+    choices = ALL_ALGORITHMS

@@ -1,1 +1,1 @@
-"""One update rule per file. `readout_kd.spec.catalog` names them."""
+"""One method in each file, which also declares its options, search ranges, cost and needs."""

@@ -6,11 +6,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from readout_kd.methods.base import Batch, Method
-from readout_kd.spec.catalog import AlignmentOptions
+from readout_kd.methods.base import Batch, Method, bounded
 
 
-class Alignment(Method[AlignmentOptions]):
+class Alignment(Method):
+    min_sources = 2
+
+    class Options:
+        gamma: float = bounded(1.0, ge=0)
+
+    options: Options
+
     def distance(self, first: Tensor, second: Tensor) -> Tensor:
         raise NotImplementedError
 

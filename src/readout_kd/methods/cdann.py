@@ -7,6 +7,12 @@ from readout_kd.methods.dann import DANN
 
 
 class CDANN(DANN):
+    title = "CDANN"
+    replayable = True
+
+    class Search(DANN.Search):
+        pass
+
     def build_adversary(self) -> nn.ModuleDict:
         adversary = super().build_adversary()
         adversary["classes"] = nn.Embedding(self.task.classes, self.network.feature_size)

@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from readout_kd.methods.alignment import Alignment
+from readout_kd.methods.base import Powers
 
 
 def covariance(features: Tensor) -> Tensor:
@@ -13,6 +14,12 @@ def covariance(features: Tensor) -> Tensor:
 
 
 class CORAL(Alignment):
+    title = "CORAL"
+    replayable = True
+
+    class Search:
+        gamma = Powers(10, -1, 1)
+
     def distance(self, first: Tensor, second: Tensor) -> Tensor:
         means = F.mse_loss(first.mean(0), second.mean(0))
         return means + F.mse_loss(covariance(first), covariance(second))

@@ -6,14 +6,40 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from readout_kd.methods.base import NETWORK, Batch, Method, Turn, descend
+from readout_kd.methods.base import NETWORK, Batch, Choice, Method, Powers, Turn, bounded, descend
 from readout_kd.runtime import Tensors
-from readout_kd.spec.catalog import AdversaryOptions
 
 DISCRIMINATOR = "discriminator"
 
 
-class DANN(Method[AdversaryOptions]):
+class DANN(Method):
+    title = "DANN"
+    min_sources = 2
+    replayable = True
+
+    class Options:
+        adversary_weight: float = bounded(1.0, ge=0)
+        beta1: float = bounded(0.5, ge=0, lt=1)
+        discriminator_steps: int = bounded(1, ge=1, le=1_000_000)
+        discriminator_width: int = bounded(256, ge=1, le=65_536)
+        discriminator_depth: int = bounded(3, ge=2, le=100)
+        discriminator_dropout: float = bounded(0.0, ge=0, lt=1)
+        # None follows the network's setting.
+        discriminator_lr: float | None = bounded(None, gt=0)
+        discriminator_weight_decay: float | None = bounded(None, ge=0)
+
+    class Search:
+        adversary_weight = Powers(10, -2, 2)
+        beta1 = Choice(0.0, 0.5)
+        discriminator_steps = Powers(2, 0, 3)
+        discriminator_width = Powers(2, 6, 10)
+        discriminator_depth = Choice(3, 4, 5)
+        discriminator_dropout = Choice(0.0, 0.1, 0.5)
+        discriminator_lr = Powers(10, -5, -3.5)
+        discriminator_weight_decay = Powers(10, -6, -2)
+
+    options: Options
+
     def setup(self) -> None:
         options = self.options
         betas = (options.beta1, 0.9)

@@ -1,19 +1,25 @@
 """The student's objective: Eqs. 1 to 3, with α = 1 − w and β = w."""
 
-from typing import TypeVar
-
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from readout_kd.methods.base import Batch, Method
+from readout_kd.methods.base import Batch, Method, bounded
 from readout_kd.networks.backbone import Outputs
-from readout_kd.spec.catalog import DistillationOptions
-
-Options = TypeVar("Options", bound=DistillationOptions)
 
 
-class Distiller(Method[Options]):
+class Distiller(Method):
     """A method with a teacher. Unlike the paper's, it may match the teacher's features too."""
+
+    from_teacher = ("logits",)
+
+    class Options:
+        temperature: float = bounded(3.0, gt=0)
+        scale_kl: bool = True
+        temper_ce: bool = False
+        feature_weight: float = bounded(0.0, ge=0)
+
+    options: Options
 
     def setup(self) -> None:
         super().setup()
@@ -32,18 +38,28 @@ class Distiller(Method[Options]):
         similarity = F.cosine_similarity(projected, batch.extras["teacher_features"].to(projected))
         return loss + self.options.feature_weight * (1 - similarity).mean()
 
+    @torch.no_grad()
+    def eval_pass(self, batch: Batch) -> Outputs:
+        outputs: Outputs = self.network.eval()(batch.images)
+        self.network.train()
+        return outputs
+
 
 def distillation_loss(
-    logits: Tensor, batch: Batch, weights: Tensor | float, options: DistillationOptions
+    logits: Tensor, batch: Batch, weights: Tensor | float, options: Distiller.Options
 ) -> Tensor:
     """The batch's mean of (1 − w) · CE + w · KL(teacher ‖ student)."""
     tau = options.temperature
     ce = F.cross_entropy(
         logits / tau if options.temper_ce else logits, batch.targets, reduction="none"
     )
-    student = (logits / tau).log_softmax(-1)
-    teacher = (batch.extras["teacher_logits"] / tau).log_softmax(-1)
-    kl = F.kl_div(student, teacher, reduction="none", log_target=True).sum(-1)
+    kl = divergence(logits / tau, batch.extras["teacher_logits"] / tau)
     if options.scale_kl:
         kl = kl * tau**2
     return ((1 - weights) * ce + weights * kl).mean()
+
+
+def divergence(student: Tensor, teacher: Tensor) -> Tensor:
+    """Each image's KL(teacher ‖ student), from logits."""
+    student, teacher = student.log_softmax(-1), teacher.log_softmax(-1)
+    return F.kl_div(student, teacher, reduction="none", log_target=True).sum(-1)

@@ -3,11 +3,20 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from readout_kd.methods.base import Batch, Method
-from readout_kd.spec.catalog import GroupDROOptions
+from readout_kd.methods.base import Batch, Method, Powers, bounded
 
 
-class GroupDRO(Method[GroupDROOptions]):
+class GroupDRO(Method):
+    title = "GroupDRO"
+    replayable = True
+
+    class Options:
+        eta: float = bounded(0.01, ge=0)
+
+    class Search:
+        eta = Powers(10, -3, -1)
+
+    options: Options
     log_weights: Tensor
 
     def setup(self) -> None:

@@ -2,11 +2,18 @@
 
 from torch import Tensor
 
-from readout_kd.methods.base import Batch
+from readout_kd.methods.base import Batch, bounded
 from readout_kd.methods.distillation import Distiller
-from readout_kd.spec.catalog import KDOptions
 
 
-class KD(Distiller[KDOptions]):
+class KD(Distiller):
+    title = "KD"
+    replayable = True
+
+    class Options(Distiller.Options):
+        weight: float = bounded(0.5, ge=0, le=1)
+
+    options: Options
+
     def loss(self, batch: Batch) -> Tensor:
         return self.student_loss(self.network(batch.images), batch, self.options.weight)

@@ -1,24 +1,33 @@
 """Algorithm 1: the student with its readouts, and the forecaster, trained in turns."""
 
-from typing import TypeVar
-
 import torch
 from torch import Tensor
 
-from readout_kd.methods.base import NETWORK, Batch, Turn, descend
+from readout_kd.methods.base import NETWORK, Batch, Turn, bounded, descend, some_of
 from readout_kd.methods.distillation import Distiller
-from readout_kd.networks.backbone import Outputs
 from readout_kd.networks.forecaster import Forecaster, forecaster_loss
 from readout_kd.networks.readouts import Readouts, readout_loss
 from readout_kd.runtime import Tensors
-from readout_kd.spec.catalog import ForecastOptions
-
-Options = TypeVar("Options", bound=ForecastOptions)
 
 FORECASTER = "forecaster"
 
 
-class ForecastKD(Distiller[Options]):
+class ForecastKD(Distiller):
+    title = "KD+F"
+    trains_on = "student"
+    uses_stages = True
+    step_cost = 1.4
+    replayable = True
+
+    class Options(Distiller.Options):
+        student_steps: int = bounded(50, ge=1, le=1_000_000)
+        forecaster_steps: int = bounded(50, ge=1, le=1_000_000)
+        readout_lr: float = bounded(1e-3, gt=0)
+        forecaster_lr: float = bounded(1e-3, gt=0)
+        stages: tuple[int, ...] = some_of(1, 2, 3, 4)
+        count_forecaster_steps: bool = False
+
+    options: Options
     uses_uncertainty = True
 
     def weights(self, z: Tensor, batch: Batch) -> Tensor:
@@ -57,7 +66,7 @@ class ForecastKD(Distiller[Options]):
 
     def _update_student(self, batch: Batch) -> Tensors:
         # With frozen statistics the training pass is also the eval-mode pass of lines 5 to 7.
-        frozen = self._frozen_pass(batch) if self.network.has_live_statistics else None
+        frozen = self.eval_pass(batch) if self.network.has_live_statistics else None
         outputs = self.network(batch.images)
         readouts = self.readouts(outputs.stages)
         with torch.no_grad():
@@ -70,16 +79,10 @@ class ForecastKD(Distiller[Options]):
         return {"loss": student.detach(), "readout_loss": heads.detach(), "weight": weights}
 
     def _update_forecaster(self, batch: Batch) -> Tensors:
-        outputs = self._frozen_pass(batch)
+        outputs = self.eval_pass(batch)
         z = self.forecaster(self.readouts(outputs.stages).detach())
         loss = forecaster_loss(z, outputs.logits, batch.labels)
         return {"forecaster_loss": descend(self.forecaster_optimizer, loss)}
-
-    @torch.no_grad()
-    def _frozen_pass(self, batch: Batch) -> Outputs:
-        outputs: Outputs = self.network.eval()(batch.images)
-        self.network.train()
-        return outputs
 
     def predict(self, images: Tensor) -> Tensors:
         outputs = self.network(images)

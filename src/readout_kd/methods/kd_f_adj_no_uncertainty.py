@@ -4,4 +4,7 @@ from readout_kd.methods.kd_f_adj import AdjustedKD
 
 
 class NoUncertaintyKD(AdjustedKD):
+    title = "KD+F+ADJ, no uncertainty"
+    replayable = True
+
     uses_uncertainty = False

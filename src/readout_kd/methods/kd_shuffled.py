@@ -8,6 +8,9 @@ from readout_kd.methods.kd_f_adj import AdjustedKD
 
 
 class ShuffledKD(AdjustedKD):
+    title = "KD, shuffled weights"
+    replayable = True
+
     def draw(self, rng: np.random.Generator) -> Draws:
         return {"shuffle": rng.permutation(self.task.domains * self.task.train.batch_per_domain)}
 

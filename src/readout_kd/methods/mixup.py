@@ -4,12 +4,22 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from readout_kd.methods.base import Batch, Draws
+from readout_kd.methods.base import Batch, Draws, Powers, bounded
 from readout_kd.methods.pairs import PairedMethod
-from readout_kd.spec.catalog import MixupOptions
 
 
-class Mixup(PairedMethod[MixupOptions]):
+class Mixup(PairedMethod):
+    title = "Mixup"
+    replayable = True
+
+    class Options:
+        alpha: float = bounded(0.2, gt=0)
+
+    class Search:
+        alpha = Powers(10, -1, 1)
+
+    options: Options
+
     def draw(self, rng: np.random.Generator) -> Draws:
         shares = rng.beta(self.options.alpha, self.options.alpha, self.task.domains)
         return super().draw(rng) | {"mixup_lambda": shares.astype(np.float32)}

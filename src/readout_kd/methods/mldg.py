@@ -4,18 +4,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from readout_kd.methods.base import Batch
+from readout_kd.methods.base import Batch, Powers, bounded
 from readout_kd.methods.pairs import PairedMethod
 from readout_kd.runtime import Tensors
-from readout_kd.spec.catalog import MLDGOptions
 
 ADAM_EPSILON = 1e-8
 
 
-class MLDG(PairedMethod[MLDGOptions]):
+class MLDG(PairedMethod):
+    title = "MLDG"
+    step_cost = 2
+    replayable = True
+
+    class Options:
+        beta: float = bounded(1.0, ge=0)
+
+    class Search:
+        beta = Powers(10, -1, 1)
+
+    options: Options
+
     def update(self, phase: str, batch: Batch) -> Tensors:
         domains, beta = self.task.domains, self.options.beta
-        parameters: list[Tensor] = list(self.network.parameters())
+        parameters: list[Tensor] = [p for p in self.network.parameters() if p.requires_grad]
         start = [parameter.detach().clone() for parameter in parameters]
         total = [torch.zeros_like(parameter) for parameter in parameters]
         losses = []
@@ -52,4 +63,15 @@ class MLDG(PairedMethod[MLDGOptions]):
             torch._foreach_add_(gradients, parameters, alpha=decay)
         sizes = torch._foreach_abs(gradients)
         torch._foreach_add_(sizes, ADAM_EPSILON)
-        torch._foreach_addcdiv_(parameters, gradients, sizes, value=-self.task.train.lr)
+        for group in self.optimizer.param_groups:
+            members = set(map(id, group["params"]))
+            if not (own := [i for i, p in enumerate(parameters) if id(p) in members]):
+                continue
+            moved, steps, scales = (
+                [each[i] for i in own] for each in (parameters, gradients, sizes)
+            )
+            # Under a schedule the rate is a tensor, which `value` can't be.
+            if isinstance(rate := group["lr"], Tensor):
+                torch._foreach_mul_(steps, rate)
+                rate = 1
+            torch._foreach_addcdiv_(moved, steps, scales, value=-rate)

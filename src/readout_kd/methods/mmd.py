@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from readout_kd.methods.alignment import Alignment
+from readout_kd.methods.base import Powers
 
 
 def mean_kernel(first: Tensor, second: Tensor) -> Tensor:
@@ -14,6 +15,12 @@ def mean_kernel(first: Tensor, second: Tensor) -> Tensor:
 
 
 class MMD(Alignment):
+    title = "MMD"
+    replayable = True
+
+    class Search:
+        gamma = Powers(10, -1, 1)
+
     def distance(self, first: Tensor, second: Tensor) -> Tensor:
         within = mean_kernel(first, first) + mean_kernel(second, second)
         return within - 2 * mean_kernel(first, second)

@@ -3,10 +3,12 @@
 import numpy as np
 from torch import Tensor
 
-from readout_kd.methods.base import Batch, Draws, Method, Options
+from readout_kd.methods.base import Batch, Draws, Method
 
 
-class PairedMethod(Method[Options]):
+class PairedMethod(Method):
+    min_sources = 2
+
     def draw(self, rng: np.random.Generator) -> Draws:
         return {"domain_order": rng.permutation(self.task.domains)}
 

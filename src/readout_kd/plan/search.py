@@ -1,11 +1,18 @@
 """DomainBed's random hyperparameter search. Trial 0 is always the config's own settings."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
+from readout_kd.spec.declarations import as_type
+from readout_kd.spec.entries import entry_of
+from readout_kd.spec.options import Choice, Powers
 from readout_kd.spec.settings import Fold
 from readout_kd.util.files import digest
+
+# Where each method's draws start in the trial's random numbers. Stored runs depend on these.
+NUMBERS_SKIPPED = {"dann": 1, "cdann": 1, "groupdro": 8, "mixup": 9, "mldg": 10}
 
 
 def draw_trial(fold: Fold, method: str, trial: int) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -16,38 +23,13 @@ def draw_trial(fold: Fold, method: str, trial: int) -> tuple[dict[str, Any], dic
     if trial == 0:
         return {}, {}
     rng = np.random.default_rng(int(digest([fold.dataset, fold.seed, trial]), 16))
-
-    def power(base: int, low: float, high: float) -> float:
-        # Rounded, so that another machine's last digit doesn't make it another setting.
-        return float(f"{base ** rng.uniform(low, high):.6g}")
-
-    def choice(*values: float) -> float:
-        return values[rng.integers(len(values))]
-
     train = {
-        "lr": power(10, -5, -3.5),
-        "batch_per_domain": int(power(2, 3, 5.5)),
-        "weight_decay": power(10, -6, -2),
-        "dropout": choice(0.0, 0.1, 0.5),
+        "lr": Powers(10, -5, -3.5).draw(rng),
+        "batch_per_domain": int(Powers(2, 3, 5.5).draw(rng)),
+        "weight_decay": Powers(10, -6, -2).draw(rng),
+        "dropout": Choice(0.0, 0.1, 0.5).draw(rng),
     }
-    alignment = {"gamma": power(10, -1, 1)}
-    adversary = {
-        "adversary_weight": power(10, -2, 2),
-        "beta1": choice(0.0, 0.5),
-        "discriminator_steps": int(power(2, 0, 3)),
-        "discriminator_width": int(power(2, 6, 10)),
-        "discriminator_depth": choice(3, 4, 5),
-        "discriminator_dropout": choice(0.0, 0.1, 0.5),
-        "discriminator_lr": power(10, -5, -3.5),
-        "discriminator_weight_decay": power(10, -6, -2),
-    }
-    options = {
-        "groupdro": {"eta": power(10, -3, -1)},
-        "mixup": {"alpha": power(10, -1, 1)},
-        "mldg": {"beta": power(10, -1, 1)},
-        "coral": alignment,
-        "mmd": alignment,
-        "dann": adversary,
-        "cdann": adversary,
-    }
-    return train, options.get(method, {})
+    rng.uniform(size=NUMBERS_SKIPPED.get(method, 0))
+    entry = entry_of(method)
+    types = {option.name: option.type for option in fields(entry.options)}
+    return train, {name: as_type(own.draw(rng), types[name]) for name, own in entry.search.items()}

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from readout_kd.batches.stream import Arrays
-from readout_kd.errors import Diverged
+from readout_kd.errors import Diverged, UserError
+from readout_kd.methods.base import Validation
 from readout_kd.runtime import Tensors
 from readout_kd.util.files import atomic
 
@@ -44,15 +45,20 @@ class History:
                 )
             self.interval.setdefault(name, []).append(collected)
 
-    def close_interval(self, step: int, val_acc: float) -> None:
+    def close_interval(self, scores: Validation) -> dict[str, float]:
+        """Returns the interval's row."""
         values = {name: torch.cat(parts).numpy() for name, parts in self.interval.items()}
         self.interval.clear()
-        row = {"step": step, "val_acc": val_acc} | {n: float(v.mean()) for n, v in values.items()}
+        row = {"step": scores.steps_done, "val_acc": scores.accuracy, "val_loss": scores.loss}
+        if taken := row.keys() & values.keys():
+            raise UserError(f"The method reports `{min(taken)}`, but that name is taken.")
+        row |= {name: float(own.mean()) for name, own in values.items()}
         weights = values.get("weight", np.empty(0))
         if weights.size:
             row["weight_std"] = float(weights.std())
         self.weight_histograms.append(np.histogram(weights, WEIGHT_BINS, (0, 1))[0].tolist())
         self.rows.append(row)
+        return row
 
     def arrays(self) -> Arrays:
         counts = np.array(self.weight_histograms)

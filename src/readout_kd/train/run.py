@@ -14,19 +14,22 @@ from readout_kd.batches.store import ImageStore
 from readout_kd.batches.stream import Arrays
 from readout_kd.batches.teacher_cache import TeacherCache
 from readout_kd.errors import Diverged, UserError
-from readout_kd.methods.base import Method, Task, method_class
+from readout_kd.methods.base import Frozen, Method, Task, method_class
 from readout_kd.networks.build import build_network
 from readout_kd.networks.creation import create_model
 from readout_kd.networks.weights import save_trained
 from readout_kd.runtime import Runtime, with_fallbacks
-from readout_kd.spec.catalog import BEST_DG, matches_features
-from readout_kd.spec.entries import entry_of
+from readout_kd.spec.catalog import BEST_DG
+from readout_kd.spec.entries import entry_of, teacher_needs
+from readout_kd.spec.lineage import TrainedOn, lineage
 from readout_kd.spec.records import HISTORY, MODEL, PREDICTIONS, RECORD, RunRecord
-from readout_kd.spec.settings import RunSpec
-from readout_kd.train.evaluate import accuracy, predict
+from readout_kd.spec.settings import RunSpec, Training
+from readout_kd.train.evaluate import accuracy
 from readout_kd.train.history import History
 from readout_kd.train.loop import fit
 from readout_kd.train.resume import SavedState, remove_saved_states
+from readout_kd.train.scores import Scorer
+from readout_kd.train.teacher_outputs import open_teacher
 from readout_kd.util.files import atomic, digest, exclusive, file_digest, remove_drafts
 from readout_kd.util.progress import log
 from readout_kd.util.provenance import software
@@ -38,13 +41,16 @@ def build_method(
     weights: Path | None,
     runtime: Runtime,
     teacher: Arrays | None = None,
-) -> Method[Any]:
+    live_teacher: Frozen | None = None,
+) -> Method:
     # The network comes first, so that all methods of a seed start from the same one.
     torch.manual_seed(spec.fold.seed)
     classes = len(store.classes)
     model = create_model(spec.model, classes, spec.input_size, weights, spec.train.dropout)
     width = teacher["features"].shape[-1] if teacher and "features" in teacher else None
-    task = Task(classes, len(store.sources(spec.fold)), spec.train, runtime, width)
+    if live_teacher is not None:
+        width = live_teacher.module.feature_size
+    task = Task(classes, len(store.sources(spec.fold)), spec.train, runtime, width, live_teacher)
     return method_class(spec.method)(build_network(spec, model, runtime), task, spec.options)
 
 
@@ -56,28 +62,42 @@ def train_run(
     weights: Path | None = None,
     teacher: RunRecord | None = None,
     teacher_outputs: Path | None = None,
+    teacher_model: Path | None = None,
+    winner_train: Training | None = None,
     inputs: dict[str, str] | None = None,
     runtime: Runtime | None = None,
 ) -> RunRecord:
-    """A run that diverges is recorded as failed, with no model and no scores."""
+    """A run that diverges is recorded as failed, with no model and no scores.
+
+    `teacher_outputs` and `teacher_model` are the files that `teacher_needs` asks for.
+    `winner_train` is what `best_dg` trains with, if the winning entry overrides any of `train`.
+    """
     started = time.monotonic()
     inputs = {"code": "", **(inputs or {}), "data": store.content}
     trained, outputs = spec, None
+    trained_on = lineage(spec, store.sources(spec.fold), teacher.settings if teacher else None)
+    needs = teacher_needs(spec.method, spec.options)
     if teacher is not None:
         inputs["teacher"] = teacher.files[MODEL]
         if spec.method == BEST_DG:
-            trained = replace(
-                spec, method=teacher.settings.method, options=teacher.settings.options
-            )
-        if teacher_outputs is not None:
+            winner, train = teacher.settings, winner_train or spec.train
+            trained = replace(spec, method=winner.method, options=winner.options, train=train)
+            if train != spec.train:
+                inputs["winner_train"] = digest(asdict(train))
+        if teacher_outputs is not None and needs - {"network"}:
             outputs = TeacherCache(
-                teacher_outputs, teacher, spec.stream, store.content, matches_features(spec.options)
+                teacher_outputs, teacher, spec.stream, store.content, "features" in needs
             ).read()
 
     def attempt(runtime: Runtime) -> RunRecord:
-        method = build_method(trained, store, weights, runtime, outputs)
+        live = None
+        if "network" in needs and teacher is not None and teacher_model is not None:
+            live = Frozen(open_teacher(teacher, teacher_model, runtime))
+        method = build_method(trained, store, weights, runtime, outputs, live)
         saved = SavedState(folder, digest([asdict(spec), inputs]), method)
-        outcome, earlier_seconds = _train_and_save(spec, method, store, saved, outputs)
+        outcome, earlier_seconds = _train_and_save(
+            trained, method, store, saved, outputs, trained_on
+        )
         written = [folder / name for name in (HISTORY, PREDICTIONS, MODEL)]
         return RunRecord(
             settings=spec,
@@ -93,7 +113,7 @@ def train_run(
     with exclusive(folder):
         record = _finished_before(spec, inputs, folder)
         if record is None:
-            record = with_fallbacks(attempt, _safe_for(trained, runtime or Runtime.detect(spec)))
+            record = with_fallbacks(attempt, _safe_for(trained, runtime or Runtime.detect(trained)))
             record.write(folder / RECORD)
         remove_saved_states(folder)
         remove_drafts(folder)
@@ -119,19 +139,30 @@ def _finished_before(spec: RunSpec, inputs: dict[str, str], folder: Path) -> Run
 
 def _train_and_save(
     spec: RunSpec,
-    method: Method[Any],
+    method: Method,
     store: ImageStore,
     saved: SavedState,
     outputs: Arrays | None,
+    trained_on: list[TrainedOn],
 ) -> tuple[dict[str, Any], float]:
     """The record's scores or failure, and the seconds that earlier attempts spent."""
     folder, feed, state = saved.path.parent, Feed(store, method.task.runtime), saved.load()
+    scorer, outcome = Scorer(spec, method, feed), dict[str, Any]()
     try:
-        validated = fit(method, feed, spec.stream, state, saved, outputs)
-        outcome = _test_and_save(spec, method, feed, validated, state.history, folder)
-        outcome["best_step"] = state.best_step
-        held_out = ", held out %(test_acc).1f%%" if "test_acc" in outcome else ""
-        log.info(f"Validation %(val_acc).1f%%{held_out}.", outcome)
+        checkpoints = fit(method, feed, spec.stream, state, saved, outputs)
+        splits = scorer.kept_predictions(checkpoints)
+        _save_predictions(splits, state.history, folder / PREDICTIONS)
+        save_trained(
+            method.network.model,
+            spec,
+            store.classes,
+            folder / MODEL,
+            trained_on,
+            value_ranges=store.value_ranges(spec.fold),
+        )
+        outcome |= {f"{split}_acc": accuracy(found) for split, found in splits.items()}
+        outcome |= scorer.further_scores(checkpoints) | {"best_step": state.best_step}
+        log.info(_summary(spec, outcome), outcome)
     except Diverged as error:
         outcome = {"failure": f"Training diverged: {error}. Try a lower `lr`."}
         log.error("Error: %s", outcome["failure"])
@@ -143,31 +174,21 @@ def _train_and_save(
     return outcome, state.seconds
 
 
-def _test_and_save(
-    spec: RunSpec,
-    method: Method[Any],
-    feed: Feed,
-    validated: Arrays | None,
-    history: History,
-    folder: Path,
-) -> dict[str, Any]:
-    store = feed.store
-    if spec.role == "student" and method.network.bf16:
-        # So that its scores are those of the saved model, as plain timm will run it.
-        method.network.bf16, validated = False, None
-    validation = np.concatenate(store.source_rows(spec.fold, "validation"))
-    splits = {"val": validated or predict(method, feed, validation)}
-    if spec.fold.held_out is not None:
-        splits["test"] = predict(method, feed, store.test_rows(spec.fold))
+def _summary(spec: RunSpec, outcome: dict[str, Any]) -> str:
+    if "test_acc" not in outcome:
+        return "Validation (same domain) %(val_acc).1f%%."
+    tested = "test split (same domain)" if spec.fold.held_out is None else "new domain"
+    return f"Validation %(val_acc).1f%%, {tested} %(test_acc).1f%%."
+
+
+def _save_predictions(splits: dict[str, Arrays], history: History, path: Path) -> None:
     arrays = {
         f"{split}_{name}": _compact(name, values)
         for split, predictions in splits.items()
         for name, values in predictions.items()
     }
-    with atomic(folder / PREDICTIONS) as draft:
+    with atomic(path) as draft:
         np.savez_compressed(draft, allow_pickle=False, **arrays | history.arrays())
-    save_trained(method.network.model, spec, store.classes, folder / MODEL)
-    return {f"{split}_acc": accuracy(predictions) for split, predictions in splits.items()}
 
 
 def _compact(name: str, values: Any) -> Any:

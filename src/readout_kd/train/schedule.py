@@ -1,7 +1,6 @@
 """The learning rates through a run."""
 
 import math
-from typing import Any
 
 import torch
 
@@ -22,10 +21,11 @@ def rate_factor(step: int, train: Training) -> float:
 class Schedule:
     """Scales every rate of every one of a method's optimizers. Make it before the first step."""
 
-    def __init__(self, method: Method[Any]) -> None:
-        self.train = method.task.train
+    def __init__(self, method: Method) -> None:
+        self.method, self.train = method, method.task.train
         self.rates: list[tuple[torch.Tensor, float]] = []
-        if self.train.schedule == "constant" and not self.train.warm_up:
+        level = self.train.schedule == "constant" and not self.train.warm_up
+        if level and type(method).rate_factor is Method.rate_factor:
             return
         for optimizer in method.optimizers:
             for group in optimizer.param_groups:
@@ -36,4 +36,4 @@ class Schedule:
 
     def set_rates(self, step: int) -> None:
         for rate, peak in self.rates:
-            rate.fill_(peak * rate_factor(step, self.train))
+            rate.fill_(peak * rate_factor(step, self.train) * self.method.rate_factor(step))

@@ -25,6 +25,10 @@ from readout_kd.util.progress import Progress, log
 BATCHES_PER_READ = 50
 
 
+def open_teacher(teacher: RunRecord, weights: Path, runtime: Runtime) -> Network:
+    return build_network(teacher.settings, open_trained(weights)[0], runtime)
+
+
 def store_teacher_outputs(
     teacher_folder: Path,
     stream: StreamSpec,
@@ -38,7 +42,7 @@ def store_teacher_outputs(
     file = TeacherCache(path, teacher, stream, store.content, features)
 
     def attempt(runtime: Runtime) -> Arrays:
-        network = build_network(teacher.settings, open_trained(weights)[0], runtime)
+        network = open_teacher(teacher, weights, runtime)
         batches = stream_outputs(network, Feed(store, runtime), stream)
         return _gather(batches, file.names, stream.steps)
 

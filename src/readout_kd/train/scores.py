@@ -1,0 +1,59 @@
+"""A finished run's scores. This is the only place where the held-out domain's images are read."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from readout_kd.batches.feed import Feed
+from readout_kd.batches.stream import Arrays
+from readout_kd.errors import Diverged, UserError
+from readout_kd.methods.base import Method
+from readout_kd.spec.settings import RunSpec
+from readout_kd.train.evaluate import accuracy, predict
+from readout_kd.train.loop import Checkpoint, Checkpoints
+from readout_kd.util.progress import log
+
+
+class Scorer:
+    def __init__(self, spec: RunSpec, method: Method, feed: Feed) -> None:
+        """Make it before training, which is then spared if there is nothing to test on."""
+        self.spec, self.method, self.feed = spec, method, feed
+        store, fold = feed.store, spec.fold
+        self.rows = {"val": np.concatenate(store.source_rows(fold, "validation"))}
+        if len(test := store.test_rows(fold)):
+            self.rows["test"] = test
+        self.splits = list(self.rows)
+        if fold.held_out is not None:
+            with suppress(UserError):  # A domain may have no images to spare for it.
+                self.rows["oracle"] = store.oracle_rows(fold)
+
+    def kept_predictions(self, checkpoints: Checkpoints) -> dict[str, Arrays]:
+        """By split. It leaves the method with the weights that are kept."""
+        if self.spec.role == "student" and self.method.network.bf16:
+            # So that its scores are those of the saved model, as plain timm will run it.
+            self.method.network.bf16 = False
+            for checkpoint in checkpoints:
+                checkpoint.predictions.clear()
+        return self._predictions(checkpoints.kept, self.splits)
+
+    def further_scores(self, checkpoints: Checkpoints) -> dict[str, float]:
+        """The steady scores and the oracle's. Call it once the kept weights are saved."""
+        wanted = {"steady": (checkpoints.steady, {split: split for split in self.splits})}
+        if "oracle" in self.rows:
+            wanted["oracle"] = (checkpoints.last, {"val": "oracle", "test": "test"})
+        scores: dict[str, float] = {}
+        for kind, (checkpoint, splits) in wanted.items():
+            try:
+                found = self._predictions(checkpoint, list(splits.values()))
+            except Diverged as error:
+                log.warning("This run has no %s score, since %s.", kind, error)
+                continue
+            scores |= {f"{kind}_{name}_acc": accuracy(found[own]) for name, own in splits.items()}
+        return scores
+
+    def _predictions(self, checkpoint: Checkpoint, splits: list[str]) -> dict[str, Arrays]:
+        self.method.load_state_dict(checkpoint.weights)
+        for split in splits:
+            if split not in checkpoint.predictions:
+                checkpoint.predictions[split] = predict(self.method, self.feed, self.rows[split])
+        return {split: checkpoint.predictions[split] for split in splits}
