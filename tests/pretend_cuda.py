@@ -216,6 +216,8 @@ def pretend_cuda():
         "get_arch_list": lambda: ["sm_90"],
         "get_device_properties": lambda _=None: H100,
         "mem_get_info": lambda: (H100.total_memory, H100.total_memory),
+        "reset_peak_memory_stats": lambda: None,
+        "max_memory_reserved": lambda: 0,
         "synchronize": lambda: None,
         "default_generators": [gpu.generator],
         "manual_seed_all": gpu.generator.manual_seed,

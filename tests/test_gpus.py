@@ -214,7 +214,7 @@ def test_every_gpu_gets_a_job_however_few_the_cores(machine, project):
         plan = project.run("-n", resources={"threads": 4})
         return set(re.findall(r"rule train_\w+:\n(?:    .*\n)*    threads: (\d+)", plan)) or {"1"}
 
-    machine()
-    assert threads() == {"2"}
     machine(90, 90)
     assert threads() == {"1"}
+    project.environment = {gpus.VISIBLE: ""}
+    assert threads() == {"2"}

@@ -10,6 +10,7 @@ from support import make_spec
 from updates import STEPS, train
 
 from readout_kd.deploy.torch_classifier import TorchClassifier
+from readout_kd.doctor import paths, timing
 from readout_kd.runtime import Runtime
 from readout_kd.train.run import train_run
 
@@ -67,3 +68,12 @@ def test_a_saved_model_predicts_the_same_on_either_device(store, tmp_path):
         assert classifier.runtime.on_gpu
         logits = classifier.logits(pixels)
     np.testing.assert_allclose(logits, TorchClassifier(path).logits(pixels), atol=1e-5)
+
+
+def test_doctor_checks_a_captured_step(tmp_path, monkeypatch):
+    monkeypatch.setattr(timing, "SECONDS_TO_TIME", 0.01)
+    spec = make_spec(steps=timing.ENOUGH_STEPS, lr=paths.LEARNING_RATE)
+    with pretend_cuda() as gpu:
+        runtime = replace(Runtime.detect(spec), bf16=False, compiled=False)
+        assert paths.PathCheck(spec, tmp_path)(runtime).agrees
+    assert gpu.graphs[0].replays > 1
