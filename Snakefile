@@ -22,13 +22,6 @@ rule all:
         model_cards if experiment.final else [],
 
 
-rule data:
-    """Fetch, check and decode the datasets, and nothing more."""
-    input:
-        f"{RESULTS}/tables/table02.csv",
-        contact_sheets,
-
-
 rule export:
     """The final models ready to ship, or every student if the config asks for none."""
     input:

@@ -1,45 +1,36 @@
-# Reads the config, and connects the rules to `readout_kd.plan.jobs`.
+# Reads the config, and connects the rules to the planner in `readout_kd.plan`.
 
-import json
 import os
 import sys
-from functools import cache, wraps
 from pathlib import Path
 
-from readout_kd.errors import UserError
 from readout_kd.config.experiment import read_experiment
-from readout_kd.config.files import refuse_repeated_keys, with_default_name
-from readout_kd.plan.jobs import Jobs
-from readout_kd.plan.grid import config_record, results_folder
+from readout_kd.config.files import read_settings
+from readout_kd.errors import plainly
+from readout_kd.plan.invocation import Invocation
+from readout_kd.plan.products import exports_wanted
 from readout_kd.util.progress import last_error
+from readout_kd.util.shell import make_python_safe_to_paste
+
+make_python_safe_to_paste()
 
 if not workflow.overwrite_configfiles:
 
     configfile: os.path.join(workflow.basedir, "config", "demo.yaml")
 
 
-def plainly(function):
-    """Report a user's mistake as a message. Snakemake would wrap it in a traceback."""
-
-    @wraps(function)
-    def wrapped(*args, **kwargs):
-        try:
-            return function(*args, **kwargs)
-        except UserError as error:
-            print(f"Error: {error}", file=sys.stderr, flush=True)
-            sys.exit(1)
-
-    return wrapped
+def forced(rule, output):
+    asked = workflow.dag_settings
+    named = {*asked.forcerun, *(asked.targets if asked.forcetargets else ())}
+    return asked.forceall or rule in named or str(output) in named
 
 
 config_files = [Path(file) for file in workflow.configfiles]
-for file in config_files:
-    plainly(refuse_repeated_keys)(file)
-settings = with_default_name(config, config_files)
+settings = plainly(read_settings)(config_files, workflow.config_settings.config)
 experiment = plainly(read_experiment)(settings)
-jobs = Jobs(experiment, survey=not workflow.remote_exec)
+invocation = Invocation(experiment, forced)
 
-RESULTS = results_folder(experiment).as_posix()
+RESULTS = invocation.jobs.root.as_posix()
 LOGS = f"{RESULTS}/logs"
 FOLD = "{dataset}/{held_out}/seed{seed}"
 
@@ -48,7 +39,6 @@ wildcard_constraints:
     dataset=r"[\w.-]+",
     held_out=r"[\w.-]+",
     seed=r"\d+",
-    size=r"\d+",
     model=r"[\w.-]+",
     teacher=r"[\w.-]+",
     run=r"[\w.@-]+",
@@ -56,87 +46,80 @@ wildcard_constraints:
     student=r"[\w.@/-]+",
 
 
-def user_forced():
-    asked = workflow.dag_settings
-    return bool(asked.forceall or asked.forcetargets or asked.forcerun)
-
-
-def standing(paths):
-    """The inputs of a good result, which stands whether they are newer, gone or being made again."""
-    for path in paths:
-        if user_forced() and path.is_relative_to(RESULTS):
-            yield str(path)  # A forced teacher carries its students with it.
-        elif user_forced() or jobs.is_current(path):
-            yield ancient(str(path))
-
-
 class Planned:
-    """The inputs, arguments and resources of the jobs that write `output`."""
+    """One kind of output. The planner says which of them to make, so timestamps don't."""
 
-    def __init__(self, output):
-        self.output = output
+    def __init__(self, name, stage, path):
+        self.name, self.stage, self.output = name, stage, f"{RESULTS}/{path}"
 
+    @plainly
     def job(self, wildcards):
-        return plainly(jobs.__getitem__)(self.output.format(**wildcards))
+        return invocation.stage(self.stage).get(Path(self.output.format(**wildcards)))
 
-    def inputs(self, wildcards):
-        limit_local_gpu_jobs()
-        job, output = self.job(wildcards), self.output.format(**wildcards)
-        if job.current:
-            return {name: list(standing(paths)) for name, paths in job.inputs.items()}
-        if os.path.exists(output) and not workflow.remote_exec:
-            workflow.dag.forcefiles.add(output)
-        return {name: list(map(str, paths)) for name, paths in job.inputs.items()}
+    @plainly
+    def outdated(self, paths):
+        found = [str(path) for path in paths if Path(path) in invocation.stage(self.stage)]
+        workflow.dag.forcefiles.update(found)
+        return found
+
+    def needs(self, other, even_if_current=False):
+        """An input function for the outputs of `other` that this job must wait for."""
+
+        def inputs(wildcards):
+            if workflow.remote_exec or not self.outdated([self.output.format(**wildcards)]):
+                return []
+            job = self.job(wildcards)
+            if job.work and job.work.spec:
+                limit_local_gpu_jobs()
+            paths = job.inputs.get(other.name, [])
+            outdated = other.outdated(paths)
+            return list(map(str, paths)) if even_if_current else outdated
+
+        return inputs
+
+    @plainly
+    def arguments(self, wildcards):
+        if workflow.remote_exec:
+            return invocation.planned_arguments(self.output.format(**wildcards))
+        return getattr(self.job(wildcards), "arguments", {})
 
     def priority(self, wildcards):
-        return self.job(wildcards).priority
-
-    def arguments(self, wildcards):
-        return json.dumps(self.job(wildcards).arguments, sort_keys=True)
+        return 0 if workflow.remote_exec else getattr(self.job(wildcards), "priority", 0)
 
 
-@plainly
-def all_results(wildcards):
-    path, text = config_record(experiment)
-    if not path.is_file() or path.read_text() != text:
-        workflow.dag.forcefiles.add(f"{RESULTS}/report.html")
-    return [*jobs.records(), *jobs.selections(), *jobs.descriptions()]
-
-
-def descriptions(wildcards):
-    # The table takes a second, and must follow the config's list of datasets.
-    if "data" in workflow.dag_settings.targets:
-        workflow.dag.forcefiles.add(f"{RESULTS}/tables/table02.csv")
-    return jobs.descriptions()
-
-
-def config_json(wildcards):
-    return json.dumps(settings, sort_keys=True, default=str)
+DOWNLOAD = Planned("download", "data", ".jobs/downloaded/{dataset}")
+IMAGES = Planned("images", "data", "data/{dataset}.json")
+WEIGHTS = Planned("weights", "runs", ".jobs/fetched/{model}")
+TEACHER = Planned("teachers", "runs", f"teachers/{FOLD}/{{teacher}}/{{run}}/run.json")
+SELECTION = Planned("selection", "runs", f"teachers/{FOLD}/{{teacher}}/selected.json")
+TEACHER_OUTPUTS = Planned(
+    "teacher_outputs", "runs", f"teacher_outputs/{FOLD}/{{teacher}}/{{stream}}.safetensors"
+)
+STUDENT = Planned("students", "runs", f"students/{FOLD}/{{run}}/run.json")
+REPORT = Planned("report", "report", "report.html")
+EXPORT = Planned("export", "exports", "export/{student}/config.json")
 
 
 def contact_sheets(wildcards):
-    return [path.with_suffix(".png") for path in jobs.descriptions()]
+    return [data.description.with_suffix(".png") for data in invocation.jobs.datasets.values()]
 
 
-def export_folder(wildcards):
-    return Path(RESULTS, "export", wildcards.student)
-
-
-@plainly
-def exported_runs(wildcards):
-    return jobs.exported_runs(export_folder(wildcards))
+def image_store(wildcards):
+    datasets = invocation.jobs.datasets.values()
+    return next(str(data.store) for data in datasets if data.description.stem == wildcards.dataset)
 
 
 @plainly
 def model_cards(wildcards):
-    return [folder / "README.md" for folder in jobs.exports()]
+    return [folder / "README.md" for folder in exports_wanted(invocation.jobs)]
 
 
 onstart:
-    if user_forced():
-        for job in workflow.dag.needrun_jobs():
-            if workflow.dag.reason(job).forced:
-                jobs.forget(job.output)
+    plainly(invocation.start)()
+
+
+onsuccess:
+    invocation.finish()
 
 
 onerror:

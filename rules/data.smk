@@ -1,15 +1,9 @@
-DOWNLOAD = Planned("resources/downloads/{dataset}/source.json")
-STORE = Planned("resources/datasets/{dataset}/{size}px/dataset.json")
-DESCRIPTION = Planned(f"{RESULTS}/data/{{dataset}}.json")
-
-
 rule download:
-    input:
-        unpack(DOWNLOAD.inputs),
+    """Into resources/downloads/, which all experiments share."""
     output:
-        receipt=DOWNLOAD.output,
+        temp(touch(DOWNLOAD.output)),
     log:
-        "resources/logs/download/{dataset}.log",
+        f"{LOGS}/download/{{dataset}}.log",
     localrule: True
     conda:
         "../envs/tools.yaml"
@@ -21,11 +15,11 @@ rule download:
 
 
 rule fetch_weights:
-    """A local rule, so that training jobs need no network."""
+    """Into resources/weights/. It is a local rule, so that training jobs need no network."""
     output:
-        weights="resources/weights/{model}.safetensors",
+        temp(touch(WEIGHTS.output)),
     log:
-        "resources/logs/weights/{model}.log",
+        f"{LOGS}/weights/{{model}}.log",
     localrule: True
     conda:
         "../envs/train.yaml"
@@ -37,29 +31,29 @@ rule fetch_weights:
 
 
 rule prepare:
+    """Decode the images into resources/datasets/, and keep their description with the results."""
     input:
-        unpack(STORE.inputs),
+        download=IMAGES.needs(DOWNLOAD),
     output:
-        description=STORE.output,
+        description=IMAGES.output,
     log:
-        "resources/logs/prepare/{dataset}/{size}px.log",
+        f"{LOGS}/prepare/{{dataset}}.log",
     conda:
         "../envs/tools.yaml"
     threads: preparation_threads
     resources:
-        **preparation_resources(STORE),
+        **preparation_resources(IMAGES),
     params:
-        job=STORE.arguments,
+        job=IMAGES.arguments,
+        config=settings,
     script:
         "../workflow/scripts/prepare.py"
 
 
-rule describe:
-    """Keep a dataset's description with the results, beside a picture of its images."""
+rule contact_sheet:
     input:
-        unpack(DESCRIPTION.inputs),
+        description=IMAGES.output,
     output:
-        description=DESCRIPTION.output,
         sheet=report(f"{RESULTS}/data/{{dataset}}.png", category="Data"),
     log:
         f"{LOGS}/data/{{dataset}}.log",
@@ -70,6 +64,24 @@ rule describe:
         mem_mb=2000,
         runtime=10,
     params:
-        job=DESCRIPTION.arguments,
+        store=image_store,
     script:
-        "../workflow/scripts/describe.py"
+        "../workflow/scripts/contact_sheet.py"
+
+
+rule data:
+    """Fetch, check and decode the datasets, write their table, and nothing more."""
+    input:
+        contact_sheets,
+    log:
+        f"{LOGS}/data.log",
+    localrule: True
+    conda:
+        "../envs/tools.yaml"
+    resources:
+        mem_mb=1000,
+        runtime=5,
+    params:
+        config=settings,
+    script:
+        "../workflow/scripts/dataset_table.py"

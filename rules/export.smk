@@ -1,13 +1,10 @@
-EXPORT = f"{RESULTS}/export/{{student}}"
-
-
 rule export_model:
     input:
-        trials=exported_runs,
+        trials=EXPORT.needs(STUDENT),
     output:
-        weights=f"{EXPORT}/model.safetensors",
-        onnx=f"{EXPORT}/model.onnx",
-        config=f"{EXPORT}/config.json",
+        weights=f"{RESULTS}/export/{{student}}/model.safetensors",
+        onnx=f"{RESULTS}/export/{{student}}/model.onnx",
+        config=EXPORT.output,
     log:
         f"{LOGS}/export/{{student}}.log",
     conda:
@@ -15,7 +12,7 @@ rule export_model:
     resources:
         **export_resources(),
     params:
-        origins=lambda wildcards: jobs.origins(export_folder(wildcards)),
+        job=EXPORT.arguments,
     script:
         "../workflow/scripts/export.py"
 
@@ -26,7 +23,7 @@ rule model_card:
         scores=f"{RESULTS}/summary/runs.csv",
         model=rules.export_model.output,
     output:
-        card=f"{EXPORT}/README.md",
+        card=f"{RESULTS}/export/{{student}}/README.md",
     log:
         f"{LOGS}/export/{{student}}.card.log",
     localrule: True
@@ -36,6 +33,6 @@ rule model_card:
         mem_mb=1000,
         runtime=5,
     params:
-        config=config_json,
+        config=settings,
     script:
         "../workflow/scripts/model_card.py"

@@ -1,31 +1,15 @@
-rule dataset_table:
-    input:
-        descriptions,
-    output:
-        report(f"{RESULTS}/tables/table02.csv", category="Tables"),
-    log:
-        f"{LOGS}/dataset_table.log",
-    localrule: True
-    conda:
-        "../envs/tools.yaml"
-    resources:
-        mem_mb=1000,
-        runtime=5,
-    params:
-        config=config_json,
-    script:
-        "../workflow/scripts/dataset_table.py"
-
-
 rule report:
     """Which tables and figures there are depends on the config, so only the main ones are named."""
     input:
-        all_results,
-        f"{RESULTS}/tables/table02.csv",
+        images=REPORT.needs(IMAGES),
+        teachers=REPORT.needs(TEACHER),
+        selections=REPORT.needs(SELECTION),
+        students=REPORT.needs(STUDENT),
     output:
-        report(f"{RESULTS}/report.html", category="Report"),
+        report(REPORT.output, category="Report"),
         report(f"{RESULTS}/summary/runs.csv", category="Tables"),
         report(f"{RESULTS}/tables/claims.csv", category="Tables"),
+        report(f"{RESULTS}/tables/table02.csv", category="Tables"),
         report(f"{RESULTS}/tables/table03.csv", category="Tables"),
     log:
         f"{LOGS}/report.log",
@@ -36,7 +20,7 @@ rule report:
         mem_mb=2000,
         runtime=10,
     params:
-        config=config_json,
+        config=settings,
     script:
         "../workflow/scripts/report.py"
 
@@ -52,7 +36,7 @@ rule figures:
         mem_mb=2000,
         runtime=10,
     params:
-        config=config_json,
+        config=settings,
     script:
         "../workflow/scripts/report.py"
 
@@ -72,6 +56,6 @@ rule check:
         mem_mb=1000,
         runtime=5,
     params:
-        config=config_json,
+        config=settings,
     script:
         "../workflow/scripts/check.py"

@@ -1,9 +1,10 @@
-STUDENT = Planned(f"{RESULTS}/students/{FOLD}/{{run}}/run.json")
-
-
 rule train_student:
     input:
-        unpack(STUDENT.inputs),
+        images=STUDENT.needs(IMAGES),
+        weights=STUDENT.needs(WEIGHTS),
+        selection=STUDENT.needs(SELECTION),
+        # Snakemake deletes a temporary file only if it knows who reads it.
+        teacher_outputs=STUDENT.needs(TEACHER_OUTPUTS, even_if_current=True),
     output:
         record=STUDENT.output,
     log:

@@ -1,12 +1,8 @@
-TEACHER = Planned(f"{RESULTS}/teachers/{FOLD}/{{teacher}}/{{run}}/run.json")
-SELECTION = Planned(f"{RESULTS}/teachers/{FOLD}/{{teacher}}/selected.json")
-OUTPUTS = Planned(f"{RESULTS}/teacher_outputs/{FOLD}/{{teacher}}/{{stream}}.safetensors")
-
-
 rule train_teacher:
     """run.json is written last, and lists the run's other files. A failed run has no model."""
     input:
-        unpack(TEACHER.inputs),
+        images=TEACHER.needs(IMAGES),
+        weights=TEACHER.needs(WEIGHTS),
     output:
         record=TEACHER.output,
     log:
@@ -26,7 +22,7 @@ rule train_teacher:
 rule select_teacher:
     """An ordinary rule and not a checkpoint, so that a dry run shows every job."""
     input:
-        unpack(SELECTION.inputs),
+        candidates=SELECTION.needs(TEACHER),
     output:
         selection=SELECTION.output,
     log:
@@ -38,24 +34,28 @@ rule select_teacher:
     resources:
         mem_mb=500,
         runtime=5,
+    params:
+        job=SELECTION.arguments,
+        keep_unselected=experiment.resources.keep_unselected,
     script:
         "../workflow/scripts/select_teacher.py"
 
 
 rule teacher_outputs:
     input:
-        unpack(OUTPUTS.inputs),
+        images=TEACHER_OUTPUTS.needs(IMAGES),
+        selection=TEACHER_OUTPUTS.needs(SELECTION),
     output:
-        outputs=temp(OUTPUTS.output),
+        outputs=temp(TEACHER_OUTPUTS.output),
     log:
         f"{LOGS}/teacher_outputs/{FOLD}/{{teacher}}/{{stream}}.log",
-    priority: OUTPUTS.priority
+    priority: TEACHER_OUTPUTS.priority
     conda:
         "../envs/train.yaml"
     threads: training_threads
     resources:
-        **training_resources(OUTPUTS),
+        **training_resources(TEACHER_OUTPUTS),
     params:
-        job=OUTPUTS.arguments,
+        job=TEACHER_OUTPUTS.arguments,
     script:
         "../workflow/scripts/teacher_outputs.py"

@@ -3,7 +3,9 @@
 import csv
 import json
 import os
+import random
 import re
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -12,6 +14,8 @@ from pathlib import Path
 
 import yaml
 from support import write_dataset
+
+from readout_kd.util.files import file_digest
 
 CHECKOUT = Path(__file__).parent.parent
 MODEL = {"model": "test_resnet", "weights": "random"}
@@ -79,3 +83,45 @@ class Project:
     def records(self):
         found = [json.loads(path.read_text()) for path in self.results.rglob("run.json")]
         return {"{role} {label}".format(**record["settings"]): record for record in found}
+
+    def cli(self, *arguments, fails=False):
+        process = self.start(
+            [sys.executable, "-c", "from readout_kd.cli import main; main()", *arguments]
+        )
+        output = process.communicate()[0]
+        assert (process.returncode != 0) == fails, output
+        return output
+
+    def files(self, *patterns):
+        """The digest of each matching file under the experiment's folder."""
+        found = (path for pattern in patterns for path in self.results.glob(pattern))
+        return {str(p.relative_to(self.results)): file_digest(p) for p in found if p.is_file()}
+
+    def copy(self, folder):
+        """Elsewhere, with scrambled timestamps and none of Snakemake's records."""
+        shutil.copytree(self.folder, folder, ignore=shutil.ignore_patterns(".snakemake"))
+        rng = random.Random(0)
+        for path in sorted(folder.rglob("*")):
+            os.utime(path, (time := rng.uniform(1e9, 1.7e9), time))
+        return Project(folder)
+
+    def use_edited_code(self, clone, file=None, edit=None):
+        """From now on, run a copy of the checkout in which `edit` has rewritten `file`."""
+        for name in ("src", "rules", "workflow", "envs", "profiles"):
+            ignored = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(CHECKOUT / name, clone / name, ignore=ignored, dirs_exist_ok=True)
+        shutil.copy(CHECKOUT / "Snakefile", clone)
+        if file:
+            before = (path := clone / "src/readout_kd" / file).read_text()
+            assert edit(before) != before
+            path.write_text(edit(before))
+        self.environment = {"PYTHONPATH": clone / "src"}
+
+
+def trained(output):
+    """How many runs really trained."""
+    return len(
+        re.findall(
+            r"^\[(?:teachers|students)/.*\] (?:Validation |Error: Training diverged)", output, re.M
+        )
+    )

@@ -104,7 +104,7 @@ def test_the_final_model_saw_every_domain_and_expects_the_folds_mean(project):
     with (project.results / "tables/final_models.csv").open() as file:
         (row,) = csv.DictReader(file)
     assert float(row["Expected on a new domain (%)"]) == pytest.approx(expected, abs=1e-3)
-    card = (project.export / "README.md").read_text()
+    card = re.sub(" +", " ", (project.export / "README.md").read_text())
     assert f"new domain (%): {expected:.1f}**, from holding out 2 of them" in card
     assert re.search(rf"\| b \| [\d.]+ \| {float(students['b']['test_acc']):.1f} \|", card)
     assert r"| a\_b \& 50% {x} |" in card

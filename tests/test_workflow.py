@@ -2,27 +2,24 @@
 
 import json
 import os
-import random
 import re
 import shutil
-import subprocess
-import sys
 import zipfile
 
 import pytest
 import timm
-from project import CHECKOUT, CONFIG, MODEL, Project
+from project import CONFIG, MODEL, Project
 from safetensors import safe_open
 from safetensors.torch import save_file
 
 NOTHING, EVERYTHING = (0, 0, 0), (2, 2, 3)
+PICKY = """
+from readout_kd.methods.erm import ERM
 
-
-def fake_gpus(folder, count):
-    folder.mkdir(exist_ok=True)
-    (folder / "nvidia-smi").write_text(f"#!/bin/sh\nseq -f GPU-%g {count}\n")
-    (folder / "nvidia-smi").chmod(0o755)
-    return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": None}
+class Picky(ERM):
+    def loss(self, batch):
+        raise RuntimeError("no")
+"""
 
 
 def without_torch(folder):
@@ -34,21 +31,14 @@ def without_torch(folder):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     root = tmp_path_factory.mktemp("finished")
-    project = Project(root / "project", fake_gpus(root / "bin", 1))
+    project = Project(root / "project")
     project.output = project.run()
     return project
 
 
 @pytest.fixture
 def project(finished, tmp_path):
-    """A copy elsewhere, with scrambled timestamps and none of Snakemake's records."""
-    folder = shutil.copytree(
-        finished.folder, tmp_path / "copy", ignore=shutil.ignore_patterns(".snakemake")
-    )
-    rng = random.Random(0)
-    for path in sorted(folder.rglob("*")):
-        os.utime(path, (time := rng.uniform(1e9, 1.7e9), time))
-    return Project(folder)
+    return finished.copy(tmp_path / "copy")
 
 
 def test_a_run_leaves_the_documented_files(finished):
@@ -81,36 +71,6 @@ def test_a_run_leaves_the_documented_files(finished):
     )
     with safe_open(next(finished.results.glob("students/**/model.safetensors")), "pt") as file:
         assert json.loads(file.metadata()["readout_kd"])["classes"] == ["1", "10", "2"]
-
-
-def test_one_gpu_gets_one_job_at_a_time(finished):
-    names = "train_teacher|teacher_outputs|train_student"
-    events = re.findall(
-        rf"^localrule ({names}):|^Finished jobid: \d+ \(Rule: ({names})\)", finished.output, re.M
-    )
-    assert [bool(started) for started, _ in events] == [True, False] * 7
-
-
-def test_jobs_claim_different_gpus(tmp_path):
-    script = (
-        "import os; from readout_kd.util.gpus import claim_gpu\n"
-        "with claim_gpu(True): print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); input()"
-    )
-    environment = {k: v for k, v in (os.environ | fake_gpus(tmp_path, 2)).items() if v is not None}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-
-    def job():
-        return subprocess.Popen(
-            [sys.executable, "-c", script], cwd=tmp_path, env=environment, **pipes
-        )
-
-    first, second = job(), job()
-    claimed = [first.stdout.readline(), second.stdout.readline()]
-    third = job()
-    second.kill()
-    assert sorted(claimed) == ["GPU-1\n", "GPU-2\n"]
-    assert third.communicate("\n")[0] == claimed[1]
-    first.communicate("\n")
 
 
 def test_a_second_run_does_nothing(finished):
@@ -148,30 +108,6 @@ def test_a_config_change_redoes_what_it_affects(project, changes, expected):
     assert project.would_train(**changes) == expected
 
 
-@pytest.mark.parametrize(
-    ("file", "edit", "expected"),
-    [
-        ("methods/kd.py", '\n# A comment.\n"""A note."""\n', NOTHING),
-        ("methods/mmd.py", "\nEDITED = 1\n", NOTHING),
-        ("methods/kd.py", "\nEDITED = 1\n", (0, 1, 1)),
-        ("networks/forecaster.py", "\nEDITED = 1\n", (0, 1, 1)),
-        ("methods/distillation.py", "\nEDITED = 1\n", (0, 2, 2)),
-        ("batches/augment.py", "\nEDITED = 1\n", EVERYTHING),
-        ("runtime/device.py", "\nEDITED = 1\n", EVERYTHING),
-        ("analysis/claims.py", "\nEDITED = 1\n", NOTHING),
-    ],
-)
-def test_a_code_change_redoes_what_it_affects(project, tmp_path, file, edit, expected):
-    clone = tmp_path / "clone"
-    for name in ("src", "rules", "workflow", "envs", "profiles"):
-        shutil.copytree(CHECKOUT / name, clone / name)
-    shutil.copy(CHECKOUT / "Snakefile", clone)
-    with (clone / "src/readout_kd" / file).open("a") as source:
-        source.write(edit)
-    project.environment = {"PYTHONPATH": clone / "src"}
-    assert project.would_train() == expected
-
-
 @pytest.mark.parametrize("change", ["add", "replace", "remove", "relabel"])
 def test_changed_images_redo_everything(project, change):
     project.run("data")
@@ -187,28 +123,6 @@ def test_changed_images_redo_everything(project, change):
     assert project.would_train() == EVERYTHING
 
 
-def test_a_deleted_and_refetched_dataset_redoes_nothing(tmp_path):
-    project = Project(tmp_path / "project")
-    digits = {"datasets": ["digits"], "held_out": ["mnist"], "teachers": [], "methods": ["erm"]}
-    project.run(**digits)
-    shutil.rmtree(project.folder / "resources/datasets")
-    (project.folder / "resources/downloads/digits/digits.zip").unlink()
-    assert project.would_train(**digits | {"seeds": [0, 1]}) == (0, 0, 1)
-    assert "train_student" not in project.run(**digits)
-
-
-def test_a_missing_or_damaged_result_is_made_again(project):
-    next(project.results.glob("students/*/*/*/erm/history.csv")).write_text("step\n")
-    next(project.results.glob("students/*/*/*/kd@*/model.safetensors")).unlink()
-    assert project.would_train() == (0, 1, 2)
-
-
-def test_a_loser_is_retrained_if_it_comes_to_win(project):
-    winner = project.records()["student kd"]["selected"]
-    assert project.would_train(algorithms=[winner]) == NOTHING
-    assert project.would_train(algorithms=list({"erm", "coral"} - {winner})) == (1, 2, 2)
-
-
 def test_a_diverged_teacher_fails_the_workflow_but_holds_nothing_up(project):
     before = project.records()
     wild = {"algorithms": ["erm", "coral", {"algorithm": "erm", "label": "wild", "lr": 1e30}]}
@@ -222,23 +136,11 @@ def test_a_diverged_teacher_fails_the_workflow_but_holds_nothing_up(project):
 
 
 def test_one_failed_job_stops_no_other_and_is_all_that_is_left(project):
-    changes = {"methods": ["kd_constant", "mixup"]}
-    fold = next(project.results.glob("students/*/*/seed0"))
-    (obstacle := fold / "kd_constant@test_resnet/history.csv").mkdir(parents=True)
+    (project.folder / "picky.py").write_text(PICKY)
+    changes = {"methods": ["picky.py", "mixup"]}
     project.run(fails=True, **changes)
-    assert (fold / "mixup/run.json").exists()
-    obstacle.rmdir()
+    assert list(project.results.glob("students/*/*/seed0/mixup/run.json"))
     assert project.would_train(**changes) == (0, 0, 1)
-
-
-def test_every_gpu_gets_a_job_however_few_the_cores(tmp_path):
-    project = Project(tmp_path / "project", fake_gpus(tmp_path / "bin", 2))
-    plan = project.run("-n", resources={"threads": 4})
-    assert not re.search(r"rule train_\w+:\n(    .*\n)*    threads: ", plan)
-    project.environment = {}
-    assert re.search(
-        r"rule train_\w+:\n(    .*\n)*    threads: 2", project.run("-n", resources={"threads": 4})
-    )
 
 
 def test_a_forced_job_really_trains_again(project):

@@ -1,11 +1,13 @@
-import json
 from pathlib import Path
 
 from readout_kd.analysis.results import Results
 from readout_kd.config.experiment import read_experiment
+from readout_kd.errors import UserError
 from readout_kd.util.files import write_text
 from readout_kd.util.progress import job_log
 
 with job_log(snakemake.log[0]):
-    results = Results(read_experiment(json.loads(snakemake.params.config)))
+    results = Results(read_experiment(snakemake.params.config))
+    if results.status.notices:
+        raise UserError(" ".join(results.status.notices))
     write_text(Path(snakemake.output.status), results.require_complete())

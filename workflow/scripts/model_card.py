@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 from readout_kd.analysis.model_card import write_model_card
@@ -7,5 +6,5 @@ from readout_kd.config.experiment import read_experiment
 from readout_kd.util.progress import job_log
 
 with job_log(snakemake.log[0]):
-    results = Results(read_experiment(json.loads(snakemake.params.config)))
+    results = Results(read_experiment(snakemake.params.config))
     write_model_card(results, Path(snakemake.output.card))

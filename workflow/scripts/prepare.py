@@ -1,18 +1,10 @@
-import json
-from pathlib import Path
-
-from readout_kd.datasets.prepare import prepare
-from readout_kd.datasets.source import Source
+from readout_kd.config.experiment import read_experiment
+from readout_kd.plan.jobs import Jobs
 from readout_kd.util.progress import job_log
 
 # On macOS each worker process imports this file again.
 if __name__ == "__main__":
     with job_log(snakemake.log[0]):
-        job = json.loads(snakemake.params.job)
-        prepare(
-            Source(job["name"], Path(job["path"])),
-            int(snakemake.wildcards.size),
-            Path(snakemake.output.description).parent,
-            workers=snakemake.threads,
-            stamp=job["stamp"],
-        )
+        job = snakemake.params.job
+        dataset = Jobs(read_experiment(snakemake.params.config)).datasets[job["name"]]
+        dataset.prepare(snakemake.threads, job["force"])

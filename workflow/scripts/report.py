@@ -1,7 +1,5 @@
-import json
-
 from readout_kd.analysis.report import write_report
 from readout_kd.util.progress import job_log
 
 with job_log(snakemake.log[0]):
-    write_report(json.loads(snakemake.params.config))
+    write_report(snakemake.params.config)

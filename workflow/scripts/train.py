@@ -1,25 +1,10 @@
-import json
 from pathlib import Path
 
-from readout_kd.batches.store import ImageStore
-from readout_kd.plan.selection import selected_record
-from readout_kd.spec.settings import RunSpec
+from readout_kd.train.job import run_job
 from readout_kd.util.gpus import claim_gpu
 from readout_kd.util.progress import job_log
-from readout_kd.util.startup import quick_imports
+from readout_kd.util.slurm import holds_gpu
+from readout_kd.util.time_limit import requeued_at_time_limit
 
-with job_log(snakemake.log[0]), claim_gpu(wanted=snakemake.resources.gpu > 0):
-    with quick_imports():
-        from readout_kd.train.run import train_run
-
-    job = json.loads(snakemake.params.job)
-    inputs = {name: Path(paths[0]) for name, paths in snakemake.input.items()}
-    train_run(
-        RunSpec.from_dict(job["spec"]),
-        ImageStore(inputs["store"].parent),
-        Path(snakemake.output.record).parent,
-        weights=Path(job["weights"]) if job["weights"] else None,
-        teacher=selected_record(inputs["selection"]) if "selection" in inputs else None,
-        teacher_outputs=inputs.get("teacher_outputs"),
-        fingerprints=job["fingerprints"],
-    )
+with job_log(snakemake.log[0]), requeued_at_time_limit(), claim_gpu(holds_gpu(snakemake.resources)):
+    run_job(snakemake.params.job, Path(snakemake.output.record).parent)

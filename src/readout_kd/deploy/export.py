@@ -4,7 +4,7 @@ import json
 import shutil
 import statistics
 import timeit
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,11 @@ from readout_kd.deploy.onnx_classifier import INPUT, OUTPUT, OnnxClassifier
 from readout_kd.deploy.torch_classifier import TorchClassifier
 from readout_kd.errors import UserError
 from readout_kd.networks.weights import open_trained
+from readout_kd.runs.exports import DIGEST
 from readout_kd.spec.model_files import CONFIG, KEY, ONNX
-from readout_kd.spec.records import MODEL, RunRecord, best_by_validation
+from readout_kd.spec.records import MODEL
 from readout_kd.spec.settings import PRETRAINED, RANDOM
-from readout_kd.util.files import atomic, write_json
-from readout_kd.util.progress import log
+from readout_kd.util.files import atomic, file_digest, write_json
 from readout_kd.util.provenance import processor
 
 TIMED_CALLS = 30
@@ -29,14 +29,8 @@ TIMED_CALLS = 30
 TOLERANCE = 2e-3
 
 
-def export_best(
-    trials: Iterable[Path], origins: Mapping[str, Mapping[str, str]], folder: Path
-) -> None:
-    """`trials` are one student's records. `origins` names each role's `model` and `weights`."""
-    records = {path.parent: RunRecord.read(path) for path in trials}
-    if (best := best_by_validation(records.values())) is None:
-        raise UserError(f"There is no model to export to {folder}: its training diverged.")
-    weights = best.verified_model(next(run for run, record in records.items() if record is best))
+def export_model(weights: Path, origins: Mapping[str, Mapping[str, str]], folder: Path) -> None:
+    """`origins` names each role's `model` and `weights`."""
     model, about = open_trained(weights)
     with atomic(folder / ONNX) as draft:
         _write_onnx(model, about, draft)
@@ -45,13 +39,13 @@ def export_best(
     with atomic(folder / MODEL) as draft:
         shutil.copyfile(weights, draft)
     facts = {
+        DIGEST: file_digest(weights),
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "latency_ms": round(_latency_ms(exported), 2),
         "processor": processor(),
         "origins": {role: _origin(**origin) for role, origin in origins.items()},
     }
     write_json(folder / CONFIG, _timm_config(model, about) | {KEY: about | facts})
-    log.info("Exported to %s", folder)
 
 
 def _write_onnx(model: Any, about: dict[str, Any], path: Path) -> None:

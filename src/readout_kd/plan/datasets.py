@@ -1,7 +1,8 @@
-"""What is known about a dataset before any job has run."""
+"""What is known about a dataset before any job has run, and the job that prepares it."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,13 @@ from typing import Any
 from readout_kd.batches import store
 from readout_kd.config.datasets import Dataset
 from readout_kd.config.experiment import Experiment
-from readout_kd.datasets.builtin import BUILT_IN
+from readout_kd.datasets.builtin import BUILT_IN, DIGITS
 from readout_kd.datasets.source import Source
 from readout_kd.errors import UserError
 from readout_kd.plan.grid import description_path
-from readout_kd.spec.code import DECODING, modules_digest
+from readout_kd.runs.code import module_digests, preparation_edits, preparation_roots
 from readout_kd.spec.paths import DOWNLOADS, IMAGE_STORES
-from readout_kd.util.files import NewerFormat, digest, read_versioned, write_json
+from readout_kd.util.files import NewerFormat, digest, exclusive, read_versioned, write_json
 from readout_kd.util.names import slug
 
 RECEIPT = "source.json"
@@ -23,37 +24,22 @@ RECEIPT = "source.json"
 
 class DatasetStatus:
     def __init__(self, experiment: Experiment, dataset: Dataset) -> None:
-        self.dataset = dataset
+        self.experiment, self.dataset = experiment, dataset
         self.path = dataset.path or DOWNLOADS / dataset.name
         origin = f"-{digest(str(dataset.path))[:8]}" if dataset.path else ""
         self.store = IMAGE_STORES / f"{slug(dataset.name)}{origin}" / f"{experiment.image_size}px"
-        self.published = description_path(experiment, dataset.name)
-
-    @cached_property
-    def _source(self) -> Source:
-        return Source(self.dataset.name, self.path)
-
-    @cached_property
-    def stamp(self) -> str:
-        """Differs from the store's own whenever the store may be out of date."""
-        signature = self._source.signature if self.dataset.path else "download"
-        return digest([signature, modules_digest(DECODING)])
+        # The experiment's own copy of the store's description.
+        self.description = description_path(experiment, dataset.name)
 
     @cached_property
     def domains(self) -> list[str]:
         if self.dataset.path is None:
             return BUILT_IN[self.dataset.name].domains
-        if not self._source.container.files:
-            return list(self._source.listing.counts)
-        # Listing a compressed tar reads all of it, and each cluster job plans again.
-        remembered = _read(
-            path := self.store.parent / "domains.json",
-            partial(read_versioned, version=store.FORMAT),
-        )
-        if remembered.get("stamp") != self.stamp:
-            remembered = {"stamp": self.stamp, "domains": list(self._source.listing.counts)}
-            write_json(path, {"format": store.FORMAT, **remembered})
-        return list(remembered["domains"])
+        return list(self._outline["domains"])
+
+    @property
+    def splits(self) -> Any:
+        return self._outline["splits"] if self.dataset.path else {}
 
     @cached_property
     def size(self) -> tuple[int, int]:
@@ -61,35 +47,86 @@ class DatasetStatus:
         if self.dataset.path is None:
             known = BUILT_IN[self.dataset.name]
             return sum(known.editions[0].values()), known.classes
-        return len(self._source.listing.samples), len(self._source.listing.classes)
-
-    @cached_property
-    def store_is_current(self) -> bool:
-        whole = all((self.store / name).exists() for name in (store.IMAGES, store.INDEX))
-        return whole and self._stored.get("stamp") == self.stamp
+        return self._outline["images"], self._outline["classes"]
 
     @property
-    def is_downloaded(self) -> bool:
-        """People delete the large files and leave the receipt."""
-        return any(path.name != RECEIPT for path in self.path.glob("[!.]*"))
+    def is_decoded(self) -> bool:
+        whole = all((self.store / name).exists() for name in (store.IMAGES, store.INDEX))
+        return whole and _read(self.store / store.DESCRIPTION).get("stamp") == self._state
 
-    def is_published(self, extras: dict[str, Any]) -> bool:
-        return self.store_is_current and _read(self.published) == self._stored | extras
+    @property
+    def is_prepared(self) -> bool:
+        return self.is_decoded and _read(self.description) == self._describe()
+
+    @property
+    def needs_download(self) -> bool:
+        if self.dataset.path or self.is_decoded:
+            return False
+        # The digits are drawn by our code, which may have changed.
+        return self.dataset.name == DIGITS or not is_downloaded(self.path)
 
     @cached_property
-    def content(self) -> str | None:
-        """The digest of the images as they are now. None until they have been downloaded once."""
-        known = (self._stored, _read(self.published))
+    def content(self) -> str:
+        """The digest of the images as they are now. Empty until they have been downloaded once."""
+        known = [d for d in map(_read, (self.store / store.DESCRIPTION, self.description)) if d]
         for description in known:
-            if description.get("stamp") == self.stamp:
+            if description.get("stamp") == self._state:
                 return str(description["content"])
-        if self.dataset.path:
-            return self._source.read_content()
-        return next((description["content"] for description in known if description), None)
+        if self.dataset.path is None:
+            return str(known[0]["content"]) if known else ""
+        files = self._source.read_content()
+        return str(next((d["content"] for d in known if d.get("files") == files), files))
+
+    def prepare(self, workers: int, force: bool = False) -> None:
+        """Another experiment may be at it already, in which case this waits and decodes nothing."""
+        from readout_kd.datasets.prepare import prepare  # Slow to import.
+
+        with exclusive(self.store.parent):
+            if force or not self.is_decoded:
+                prepare(self._source, self.experiment.image_size, self.store, workers, self._state)
+            write_json(self.description, self._describe())
+
+    def _describe(self) -> dict[str, Any]:
+        name = self.dataset.name
+        return _read(self.store / store.DESCRIPTION) | {
+            "augment": asdict(self.experiment.training(name).augment),
+            "preparation": preparation_edits(name),
+        }
 
     @cached_property
-    def _stored(self) -> dict[str, Any]:
-        return _read(self.store / store.DESCRIPTION)
+    def _source(self) -> Source:
+        return Source(self.dataset.name, self.path)
+
+    @cached_property
+    def _state(self) -> str:
+        """Changes whenever decoding might give another result, and is found without decoding."""
+        files = self._source.signature if self.dataset.path else "download"
+        return digest([files, module_digests(preparation_roots(self.dataset.name))])
+
+    @cached_property
+    def _outline(self) -> dict[str, Any]:
+        """Remembered for an archive, since listing a compressed tar reads all of it."""
+        path = self.store.parent / "outline.json"
+        is_archive = bool(self._source.container.files)
+        outline = _read(path, partial(read_versioned, version=store.FORMAT)) if is_archive else {}
+        if is_archive and outline.get("state") == self._state:
+            return outline
+        listing = self._source.listing
+        outline = {
+            "domains": list(listing.counts),
+            "splits": listing.splits,
+            "images": len(listing.samples),
+            "classes": len(listing.classes),
+        }
+        if is_archive:
+            write_json(path, {"format": store.FORMAT, "state": self._state, **outline})
+        return outline
+
+
+def is_downloaded(folder: Path) -> bool:
+    """People delete the large files and leave the receipt."""
+    names = {path.name for path in folder.glob("[!.]*")}
+    return RECEIPT in names and len(names) > 1
 
 
 def _read(

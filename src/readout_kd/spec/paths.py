@@ -9,3 +9,7 @@ RESOURCES = Path("resources")
 DOWNLOADS = RESOURCES / "downloads"
 IMAGE_STORES = RESOURCES / "datasets"
 WEIGHTS = RESOURCES / "weights"
+
+
+def pretrained_weights(model: str) -> Path:
+    return WEIGHTS / f"{model}.safetensors"

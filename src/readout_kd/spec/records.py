@@ -8,13 +8,13 @@ from typing import Any, Self
 from readout_kd.errors import UserError
 from readout_kd.spec.settings import RunSpec
 from readout_kd.util.files import file_digest, read_versioned, write_json
+from readout_kd.util.names import slug
 
-# Format 1 lacks some settings, whose defaults are what it ran with, and has no final models.
+# Earlier formats lack some fields, and some settings, whose defaults are what they ran with.
 FORMAT = 3
+SELECTION_FORMAT = 1
 
 RECORD = "run.json"
-# A copy of the record, which Snakemake doesn't know of and so never deletes.
-FINISHED = ".finished.json"
 HISTORY = "history.csv"
 PREDICTIONS = "predictions.npz"
 MODEL = "model.safetensors"
@@ -23,7 +23,7 @@ MODEL = "model.safetensors"
 @dataclass(frozen=True)
 class RunRecord:
     settings: RunSpec
-    # Digests of the `data`, the `code`, the initial `weights` and the `teacher` that it used.
+    # Digests of what it used, as `readout_kd.runs.identity` gives them.
     inputs: dict[str, str]
     # Digests of the other files in the folder.
     files: dict[str, str]
@@ -42,23 +42,41 @@ class RunRecord:
     # For oracle selection only: the last step's accuracy on the held-out domain's 20% and 80%.
     oracle_val_acc: float | None = None
     oracle_test_acc: float | None = None
+    # The name of its folder in the run store, once it is there.
+    id: str | None = None
 
-    def damaged_files(self, folder: Path) -> list[str]:
-        """The small files that are gone or differ from what was written. Weights aren't read."""
-        return [
-            name
-            for name, expected in self.files.items()
-            if name != MODEL
-            and (not (folder / name).is_file() or file_digest(folder / name) != expected)
-        ]
+    def damaged_files(self, folder: Path, thorough: bool = True) -> list[str]:
+        """The small files that are gone or differ from what was written.
+
+        Unless `thorough`, only those are read that were written after the record.
+        """
+        written = (folder / RECORD).stat().st_mtime_ns
+
+        def is_sound(path: Path) -> bool:
+            if not path.is_file():
+                return False
+            untouched = not thorough and path.stat().st_mtime_ns <= written
+            return untouched or file_digest(path) == self.files[path.name]
+
+        return [name for name in self.files if name != MODEL and not is_sound(folder / name)]
+
+    def damaged_model(self, folder: Path) -> bool:
+        return not (folder / MODEL).is_file() or file_digest(folder / MODEL) != self.files.get(
+            MODEL
+        )
+
+    def is_whole(self, folder: Path) -> bool:
+        return not self.damaged_files(folder) and bool(
+            self.failure or not self.damaged_model(folder)
+        )
 
     def verified_model(self, folder: Path) -> Path:
-        if file_digest(weights := folder / MODEL) != self.files[MODEL]:
-            role = self.settings.role
+        if self.damaged_model(folder):
             raise UserError(
-                f"{weights} is damaged. Delete it, and the {role} will be trained again."
+                f"{folder / MODEL} is damaged. Delete it, and the {self.settings.role} will be "
+                "trained again."
             )
-        return weights
+        return folder / MODEL
 
     def write(self, path: Path) -> None:
         write_json(path, {"format": FORMAT, **asdict(self)})
@@ -82,3 +100,8 @@ def best_by_validation(records: Iterable[RunRecord]) -> RunRecord | None:
     """The finished run with the best source-validation accuracy. Ties go by name."""
     finished = [record for record in records if record.failure is None]
     return min(finished, key=lambda run: (-(run.val_acc or 0), run.settings.name), default=None)
+
+
+def selected_folder(selection: Path) -> Path:
+    """That of the run which a `selected.json` names."""
+    return selection.parent / slug(read_versioned(selection, SELECTION_FORMAT)["selected"])

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ from filelock import FileLock
 
 from readout_kd.errors import UserError
 
+DRAFT = ".draft-"
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a private path to write, which replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{uuid.uuid4().hex[:8]}-{path.name}")
+    draft = _draft_of(path)
     try:
         draft.touch()
         mode = draft.stat().st_mode
@@ -28,9 +31,40 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield a private folder to fill, which becomes `path` if the block succeeds."""
+    (draft := _draft_of(path)).mkdir(parents=True)
+    try:
+        yield draft
+        draft.rename(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def remove_folder(path: Path) -> None:
+    """It is renamed first, so that a kill can't leave half of it in its place."""
+    shutil.rmtree(path.rename(_draft_of(path)))
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f"{DRAFT}{uuid.uuid4().hex[:8]}-{path.name}")
+
+
+def place_file(source: Path, target: Path, link: bool) -> None:
+    """A copy, or a hard link where that is asked for and the file system has them."""
+    if link:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):
+            return target.hardlink_to(source)
+    with atomic(target) as draft:
+        shutil.copyfile(source, draft)
+    return None
+
+
 def remove_drafts(folder: Path) -> None:
     """What killed writers left. The caller must have the folder to itself."""
-    for draft in [*folder.glob(".draft-*"), *folder.glob(".tmp*")]:  # The latter are safetensors'.
+    for draft in [*folder.glob(f"{DRAFT}*"), *folder.glob(".tmp*")]:  # The latter are safetensors'.
         draft.unlink()
 
 

@@ -1,0 +1,67 @@
+"""One run of Snakemake: what it has to do, and what happens as it starts and ends."""
+
+import json
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from readout_kd.config.experiment import Experiment
+from readout_kd.errors import UserError
+from readout_kd.plan import products
+from readout_kd.plan.arrange import arrange
+from readout_kd.plan.jobs import Job, Jobs
+from readout_kd.runs import live
+from readout_kd.runs.prune import find_unused, superseded_summary
+from readout_kd.util.files import write_json
+
+
+class Invocation:
+    """It plans only as far as its targets reach, so `figures` needs no dataset."""
+
+    def __init__(self, experiment: Experiment, forced: Callable[[str, Path], bool]) -> None:
+        self.jobs = Jobs(experiment, forced)
+        self._stages: dict[str, dict[Path, Job]] = {}
+        self._arguments_file = self.jobs.root / live.JOBS / "arguments.json"
+
+    def stage(self, name: str) -> dict[Path, Job]:
+        """The jobs still to do, by their outputs."""
+        if name not in self._stages:
+            self._stages[name] = {
+                "data": lambda: self.jobs.for_data,
+                "runs": lambda: self.jobs.for_runs,
+                "report": lambda: products.report_jobs(self.jobs),
+                "exports": lambda: products.export_jobs(self.jobs),
+            }[name]()
+        return self._stages[name]
+
+    def start(self) -> None:
+        """Called once there is something to do. A dry run never gets here."""
+        if not self._stages:
+            return
+        self._lock = live.claim(self.jobs.root)
+        if self._concerns_runs and (restored := arrange(self.jobs.status)):
+            print(f"Runs that came back from the store: {restored:,}.", file=sys.stderr)
+        planned = (item for stage in self._stages.values() for item in stage.items())
+        write_json(self._arguments_file, {str(path): job.arguments for path, job in planned})
+
+    def finish(self) -> None:
+        if self._concerns_runs:
+            live.forget_wanted(self.jobs.root)
+            if (unused := find_unused()).runs:
+                print(superseded_summary(unused), "`readout-kd prune` lists them.", file=sys.stderr)
+
+    def planned_arguments(self, output: str) -> dict[str, Any]:
+        """For a job on a cluster's node, which doesn't plan again or look at the dataset."""
+        if output not in self._planned:
+            raise UserError(f"{output} is no longer planned: a later command has taken over.")
+        return self._planned[output]
+
+    @cached_property
+    def _planned(self) -> dict[str, dict[str, Any]]:
+        return dict(json.loads(self._arguments_file.read_bytes()))
+
+    @property
+    def _concerns_runs(self) -> bool:
+        return bool(self._stages.keys() - {"data"})
