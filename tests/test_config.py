@@ -208,7 +208,7 @@ def test_a_mistake_names_its_key_and_the_nearest_valid_value(text, message):
 )
 def test_models_that_timm_cannot_build(name, size, message):
     with pytest.raises(UserError, match=re.escape(message)):
-        check_model("student", name, "random", size, readouts=False)
+        check_model("student", name, "random", size, stages=False)
 
 
 def test_a_teachers_max_size_is_what_its_model_must_take(tmp_path, monkeypatch):
@@ -225,6 +225,23 @@ def test_a_model_is_checked_before_any_job(tmp_path, monkeypatch):
         check_models(plan("teachers: [resnet5O]").experiment)
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("{methods: [kd_f], algorithms: [erm]}", [False, True]),
+        ("{methods: [kd], algorithms: [erm, miro]}", [True, False]),
+        ("{methods: [best_dg], teachers: [{model: a, pin: miro}]}", [True, True]),
+    ],
+)
+def test_stages_are_checked_where_a_method_reads_them(monkeypatch, text, expected):
+    def answer(requests):
+        raise UserError([request["stages"] for request in requests.values()])
+
+    monkeypatch.setattr("readout_kd.config.model_check._ask_timm", answer)
+    with pytest.raises(UserError, match=re.escape(str(expected))):
+        check_models(plan(f"{{image_size: 40, {text[1:]}").experiment)
+
+
 def test_a_models_size_is_measured_once_and_kept(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     experiment = plan("{methods: [erm], student: resnet18.a1_in1k}").experiment
@@ -236,7 +253,7 @@ def test_a_models_size_is_measured_once_and_kept(tmp_path, monkeypatch):
 
 def test_the_models_that_skip_that_check_would_pass_it():
     for name, size in dict(SHIPPED.keys()).items():
-        check_model("student", name, "pretrained", size, readouts=True)
+        check_model("student", name, "pretrained", size, stages=True)
     listed = {
         (run.model, run.input_size)
         for path in CONFIGS.glob("*.yaml")

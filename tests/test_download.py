@@ -6,15 +6,19 @@ import json
 import shutil
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import requests
 import safetensors.torch
 import timm
+from project import CHECKOUT
 from support import make_store, write_dataset, write_parquet
 
 from readout_kd.datasets import builtin
@@ -24,7 +28,7 @@ from readout_kd.datasets.source import Source
 from readout_kd.datasets.transfer import address
 from readout_kd.errors import UserError
 from readout_kd.networks.weights import fetch_pretrained
-from readout_kd.util.files import exclusive
+from readout_kd.spec.paths import DOWNLOADS
 
 ROOTS = {"pacs": "kfold", "vlcs": "VLCS", "office_home": "OfficeHomeDataset_10072016"}
 PER_CLASS = 2
@@ -350,18 +354,20 @@ def test_the_token_goes_to_the_hub_alone(publish, server, tmp_path):
     }
 
 
-def test_a_second_experiment_leaves_a_finished_download_alone(publish, server, tmp_path):
-    images, folder = publish("vlcs"), tmp_path / "downloads"
-    with exclusive(folder):
-        held = set(folder.iterdir())
-        first = fetch("vlcs", tmp_path)
-        assert held < set(folder.iterdir())
-    (folder / "source.json").unlink()  # As Snakemake does before a job.
-    assert fetch("vlcs", tmp_path) == first
+def test_a_second_experiment_waits_for_the_download_and_keeps_it(
+    publish, server, tmp_path, monkeypatch
+):
+    images = publish("vlcs")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("readout_kd.util.progress.job_log", lambda _: nullcontext())
+    job = SimpleNamespace(wildcards=SimpleNamespace(dataset="vlcs"), log=[""])
+    script = (CHECKOUT / "workflow/scripts/download.py").read_text()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda _: exec(script, {"snakemake": job}), range(2)))
     assert len(server.starts) == 1
-    (folder / "VLCS.tar.gz").write_bytes(b"cut short")
-    fetch("vlcs", tmp_path)
-    assert_complete("vlcs", images, tmp_path)
+    assert (
+        Source("vlcs", DOWNLOADS / "vlcs").read_content() == Source("vlcs", images).read_content()
+    )
 
 
 @pytest.mark.parametrize("fault", ["403", "html", "stops", "corrupt"])

@@ -52,7 +52,7 @@ def test_a_model_with_several_feature_maps_is_refused(name):
     if not timm.is_model(name):
         pytest.skip("This version of timm lacks it.")
     with pytest.raises(UserError, match=f"student.model: {name} isn't supported: its body gives"):
-        check_model("student", name, "random", 224, readouts=False)
+        check_model("student", name, "random", 224, stages=False)
 
 
 @pytest.mark.parametrize(

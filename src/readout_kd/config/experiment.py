@@ -28,7 +28,7 @@ from readout_kd.config.methods import Algorithm, Variant
 from readout_kd.config.models import Model, Student, Teacher
 from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
-from readout_kd.spec.catalog import ALGORITHMS
+from readout_kd.spec.catalog import ALGORITHMS, ALL_ALGORITHMS
 from readout_kd.spec.entries import needs_teacher
 from readout_kd.spec.settings import Training
 from readout_kd.util.names import find_name
@@ -138,7 +138,7 @@ class Experiment(Section):
     def candidates(self, teacher: Teacher, dataset: str) -> list[Algorithm]:
         if (pinned := self.pinned(teacher, dataset)) is None:
             return self.algorithms
-        by_label = {name: Algorithm(method=name, label=name) for name in ALGORITHMS}
+        by_label = {name: Algorithm(method=name, label=name) for name in ALL_ALGORITHMS}
         by_label |= {entry.label: entry for entry in self.algorithms}
         return [by_label[known(pinned, by_label, "algorithm")]]
 

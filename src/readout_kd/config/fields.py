@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from readout_kd.config.explain import tidy_keys
-from readout_kd.spec.catalog import Strict
+from readout_kd.spec.options import Strict
 from readout_kd.spec.settings import Augmentation, Training
 from readout_kd.util.names import find_name, name_key, suggest
 
@@ -65,8 +65,6 @@ def checked(kind: type[Strict], given: Any, also_valid: Iterable[str] = ()) -> d
     given = tidy_keys(given, [field.name for field in fields(kind)], also_valid)
     if "augment" in given:
         given["augment"] = checked(Augmentation, given["augment"])
-    if "stages" in given:
-        given["stages"] = _as_list(given["stages"])
     for field in fields(kind):
         value = given.get(field.name)
         if isinstance(value, bool) and field.type is not bool:

@@ -91,10 +91,3 @@ def _stacked(earlier: Mapping[str, Any], later: Mapping[Any, Any]) -> dict[str, 
             value = _stacked(below if isinstance(below, Mapping) else {}, value)
         merged[str(typed)] = value
     return merged
-
-
-refuse_repeated_keys = read_file
-
-
-def with_default_name(config: dict[str, Any], files: Sequence[Path]) -> dict[str, Any]:
-    return read_settings(files, config)

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from readout_kd.config.experiment import Experiment
-from readout_kd.config.models import Model
+from readout_kd.config.models import Model, Teacher
 from readout_kd.errors import UserError
-from readout_kd.spec.entries import has_forecaster
+from readout_kd.spec.catalog import BEST_DG
+from readout_kd.spec.entries import entry_of
 from readout_kd.spec.model_files import weights_file
 from readout_kd.spec.model_sizes import SHIPPED, ModelSize, ModelSizes
 from readout_kd.spec.paths import RESOURCES
@@ -27,7 +28,6 @@ def check_models(experiment: Experiment) -> ModelSizes:
     models: dict[str, Model] = {f"teachers[{i}]": t for i, t in enumerate(experiment.teachers)}
     if experiment.methods:
         models["student"] = experiment.student
-    readouts = any(has_forecaster(entry.method) for entry in experiment.methods)
     sizes: ModelSizes = {}
     requests: dict[Path, dict[str, Any]] = {}
     for key, entry in models.items():
@@ -43,7 +43,7 @@ def check_models(experiment: Experiment) -> ModelSizes:
             "weights": str(file or entry.weights),
             "image_size": size,
             "size_key": "image_size" if size == experiment.image_size else f"{key}.max_size",
-            "readouts": readouts and key == "student",
+            "stages": any(entry_of(m).uses_stages for m in _methods_of(entry, experiment)),
         }
         asked = digest([FORMAT, request, version("timm"), file and file.stat().st_ctime_ns])
         requests[PASSED / f"{asked}.json"] = request | {"key": key}
@@ -52,6 +52,16 @@ def check_models(experiment: Experiment) -> ModelSizes:
         measured = read_versioned(answer, FORMAT, ["size"])["size"]
         sizes[request["name"], request["image_size"]] = ModelSize(*measured)
     return sizes
+
+
+def _methods_of(model: Model, experiment: Experiment) -> set[str]:
+    """Those that may train `model`. `best_dg` takes whichever one a teacher wins with."""
+    if isinstance(model, Teacher):
+        names = [dataset.name for dataset in experiment.datasets]
+        return {entry.method for name in names for entry in experiment.candidates(model, name)}
+    own = {entry.method for entry in experiment.methods}
+    teachers = experiment.teachers if BEST_DG in own else []
+    return own.union(*(_methods_of(teacher, experiment) for teacher in teachers))
 
 
 def _ask_timm(requests: dict[Path, dict[str, Any]]) -> None:

@@ -1,46 +1,24 @@
 """Getting a built-in dataset from the first of its sources that gives a complete copy."""
 
 import shutil
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from readout_kd.datasets.builtin import BUILT_IN, DIGITS, RemoteFile
 from readout_kd.datasets.source import Source
 from readout_kd.datasets.transfer import address, transfer
 from readout_kd.errors import UserError
-from readout_kd.util.files import digest, read_versioned, write_json
+from readout_kd.util.files import digest, write_json
 from readout_kd.util.progress import log
 from readout_kd.util.retries import one_line
 
-# What the last download left. Snakemake deletes the receipt before each job, but not this.
-FINISHED = ".finished.json"
-FORMAT = 1
-
 
 def download(name: str, receipt: Path) -> None:
-    """Leaves the files beside `receipt`, which says where they came from.
+    """Leaves the files beside `receipt`, which says where they came from and is written last.
 
-    The caller must have the folder to itself. Files that another experiment has just fetched are
-    left alone, since it may be reading them.
+    The caller must have the folder to itself.
     """
     folder = receipt.parent
-    if (origins := _finished_before(receipt)) is None:
-        origins = _make_digits(folder) if name == DIGITS else _fetch(name, folder)
-        write_json(folder / FINISHED, {"format": FORMAT, "from": origins, "files": _files(receipt)})
-    write_json(receipt, {"from": origins})
-
-
-def _finished_before(receipt: Path) -> list[str] | None:
-    with suppress(FileNotFoundError, UserError):
-        finished = read_versioned(receipt.with_name(FINISHED), FORMAT, ["from", "files"])
-        if finished["files"] == _files(receipt):
-            return list(finished["from"])
-    return None
-
-
-def _files(receipt: Path) -> dict[str, list[int]]:
-    found = {file.name: file.stat() for file in receipt.parent.glob("[!.]*") if file != receipt}
-    return {name: [status.st_size, status.st_mtime_ns] for name, status in found.items()}
+    write_json(receipt, {"from": _make_digits(folder) if name == DIGITS else _fetch(name, folder)})
 
 
 def _make_digits(folder: Path) -> list[str]:

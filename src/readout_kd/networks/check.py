@@ -23,7 +23,7 @@ SEARCHED_SIZES = 64
 
 
 def check_model(
-    key: str, name: str, weights: str, image_size: int, readouts: bool, size_key: str = "image_size"
+    key: str, name: str, weights: str, image_size: int, stages: bool, size_key: str = "image_size"
 ) -> ModelSize:
     tagged = timm.list_models(pretrained=True)
     if name not in (known := [*timm.list_models(), *tagged]):
@@ -39,15 +39,15 @@ def check_model(
         even = (size for size in by_distance if size % 14 == 0 or size % 8 == 0)
         nearest = next((size for size in even if not _objection(name, size)), native)
         raise UserError(f"{size_key}: {name} can't take {image_size}. Did you mean {nearest}?")
-    if readouts and (reason := _objection(name, image_size, readouts=True)):
-        raise UserError(f"{key}.model: {name} can't have readouts: {reason}.")
+    if stages and (reason := _objection(name, image_size, stages=True)):
+        raise UserError(f"{key}.model: {name} has no stages for its method to read: {reason}.")
     if weights not in (PRETRAINED, RANDOM):
         create_model(name, 2, image_size, Path(weights))
         require_right_normalisation(key, name, Path(weights))
     return measure(name, image_size)
 
 
-def _objection(name: str, image_size: int, readouts: bool = False) -> str | None:
+def _objection(name: str, image_size: int, stages: bool = False) -> str | None:
     """Why the model can't be trained at this size. It is tried without weights or arithmetic."""
     try:
         with torch.device("meta"):
@@ -55,7 +55,7 @@ def _objection(name: str, image_size: int, readouts: bool = False) -> str | None
         image = network.eval().blank_image()
         if not isinstance(network.model.forward_features(image), torch.Tensor):
             return "its body gives several feature maps, where one is needed"
-        if readouts:
+        if stages:
             network.tap_stages(tuple(range(1, STAGES + 1)))
         if network.train()(torch.cat([image, image])).logits.shape != (2, 2):
             return "it doesn't give one score for each class"
