@@ -94,16 +94,21 @@ def without_gpu():
     }
 
 
-def requests(minutes, memory_mb):
+def requests(minutes, memory_mb, planned=None):
     """They grow with each retry, up to the partition's limits.
 
-    Both arguments are functions of a job's wildcards and threads.
+    `minutes` and `memory_mb` are functions of a planned job's work and its threads.
     """
 
     def request(first, limit, growth, wildcards, context):
         if workflow.remote_exec:
             return 1  # Slurm has granted the real request, and this node needn't plan.
-        wanted = int(first(wildcards, context["threads"]) * growth ** (context["attempt"] - 1))
+        job = planned and planned.job(wildcards)
+        if planned and not job:
+            return 1  # Its output is up to date.
+        wanted = int(
+            first(job and job.work, context["threads"]) * growth ** (context["attempt"] - 1)
+        )
         if runs_here():
             return wanted
         partition = for_this_job("slurm_partition", wildcards, context)
@@ -125,28 +130,26 @@ def model_sizes():
 
 
 def training_resources(planned):
-    def minutes(wildcards, threads):
-        work = planned.job(wildcards).work
+    def minutes(work, threads):
         pace = costs.projected_pace(work, model_sizes(), trains_on_gpu(), threads)
         return costs.requested_minutes(work, costs.seconds(work, pace))
 
-    def memory_mb(wildcards, threads):
+    def memory_mb(work, threads):
         gpu = trains_on_gpu() and (submits() or bool(local_gpu_jobs()))
-        return costs.memory_mb(planned.job(wildcards).work, model_sizes(), gpu)
+        return costs.memory_mb(work, model_sizes(), gpu)
 
     placement = {} if experiment.resources.gpu else without_gpu()
-    return {"gpu": gpus_to_request, **placement, **requests(minutes, memory_mb)}
+    return {"gpu": gpus_to_request, **placement, **requests(minutes, memory_mb, planned)}
 
 
 def preparation_resources(planned):
-    def minutes(wildcards, threads):
-        work = planned.job(wildcards).work
+    def minutes(work, threads):
         return costs.requested_minutes(work, costs.preparation_seconds(work, threads))
 
-    def memory_mb(wildcards, threads):
-        return costs.preparation_memory_mb(planned.job(wildcards).work)
+    def memory_mb(work, threads):
+        return costs.preparation_memory_mb(work)
 
-    return without_gpu() | requests(minutes, memory_mb)
+    return without_gpu() | requests(minutes, memory_mb, planned)
 
 
 def export_resources():

@@ -62,13 +62,14 @@ def test_a_name_says_nothing_of_a_models_cost():
 def test_a_jobs_time_counts_every_image_that_it_sees():
     spec = make_spec(steps=10, batch_per_domain=4, eval_every=4)
     work = Work("train", 400, 3, 16, spec, source_domains=3)
-    only = {name: costs.Pace(0, 0, 0, 0)._replace(**{name: 1}) for name in costs.Pace._fields}
+    only = {name: costs.Pace(*[0] * 5)._replace(**{name: 1}) for name in costs.Pace._fields}
     assert costs.seconds(work, only["start"]) == 1
     assert costs.seconds(work, only["train"]) == 120
     assert costs.seconds(replace(work, spec=replace(spec, method="mldg")), only["train"]) > 120
     assert costs.seconds(replace(work, kind="teacher_outputs"), only["teach"]) == 120
-    # After steps 4, 8 and 10, and twice more, on 60 images. Then three times on 80.
-    assert costs.seconds(work, only["evaluate"]) == pytest.approx(5 * 60 + 3 * 80)
+    # 60 images validate after steps 4, 8 and 10, and 80 test.
+    assert costs.seconds(work, only["evaluate"]) == pytest.approx(3 * 60)
+    assert costs.seconds(work, only["score"]) == pytest.approx(2 * 60 + 3 * 80)
 
 
 def test_memory_holds_the_widest_teachers_features():

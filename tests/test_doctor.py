@@ -148,7 +148,7 @@ def test_parallel_jobs_divide_the_time_until_stages_wait_for_each_other(monkeypa
 
     def seconds(parallel):
         found = estimate_of(parallel)
-        return found.wall_seconds(dict.fromkeys(found.model_jobs, Pace(100, 0, 0, 0)))
+        return found.wall_seconds(dict.fromkeys(found.model_jobs, Pace(100, 0, 0, 0, 0)))
 
     # Two teachers, then the outputs for two streams, then three students.
     assert [seconds(parallel) for parallel in (1, 2, 50)] == pytest.approx([700, 350, 300], abs=1)

@@ -17,10 +17,10 @@ from readout_kd.spec.settings import PRETRAINED, Fold
 # Planning, the pictures of the data and the report. Then Snakemake's own time for each job.
 WORKFLOW_SECONDS, SECONDS_PER_JOB = 15, 0.3
 WEIGHT_BYTES = 4
-# Weights, Adam's two moments and the best weights.
-SAVED_STATE_BYTES = 4 * WEIGHT_BYTES
-# For each image that is scored: its logits in fp16, before and after adapting, and the rest.
-PREDICTION_BYTES_PER_CLASS, PREDICTION_BYTES = 4, 20
+# Weights, Adam's two moments, the best weights and their average.
+SAVED_STATE_BYTES = 5 * WEIGHT_BYTES
+# For each image that is scored: its logits in fp16, and the rest.
+PREDICTION_BYTES_PER_CLASS, PREDICTION_BYTES = 2, 20
 
 
 class Disk(NamedTuple):

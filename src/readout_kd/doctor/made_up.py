@@ -10,7 +10,7 @@ from PIL import Image
 from readout_kd.batches.store import ImageStore
 from readout_kd.datasets.prepare import prepare
 from readout_kd.datasets.source import Source
-from readout_kd.spec.catalog import NoOptions
+from readout_kd.spec.entries import entry_of
 from readout_kd.spec.settings import RANDOM, Fold, RunSpec
 
 FOLD = Fold("made_up", held_out="domain0", seed=0)
@@ -35,4 +35,5 @@ def made_up_store(folder: Path, sources: int, image_size: int) -> ImageStore:
 def on_made_up_images(spec: RunSpec, steps: int, batch_per_domain: int) -> RunSpec:
     """ERM with this run's model and settings."""
     train = replace(spec.train, steps=steps, batch_per_domain=batch_per_domain)
-    return replace(spec, fold=FOLD, method="erm", options=NoOptions(), weights=RANDOM, train=train)
+    options = entry_of("erm").options()
+    return replace(spec, fold=FOLD, method="erm", options=options, weights=RANDOM, train=train)

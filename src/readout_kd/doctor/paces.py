@@ -13,6 +13,7 @@ import numpy as np
 from readout_kd.batches.feed import Feed
 from readout_kd.doctor import timing
 from readout_kd.doctor.made_up import made_up_store, on_made_up_images
+from readout_kd.methods.base import Method
 from readout_kd.plan import costs
 from readout_kd.plan.costs import Pace
 from readout_kd.plan.work import Work
@@ -79,7 +80,7 @@ class Paces:
         pace = self._scaled(work)
         step = pace.train * work.source_domains * self._batch_per_domain(work)
         creating = SECONDS_TO_CREATE_A_PARAMETER * costs.size_of(work, self.sizes).parameters
-        return pace.start + creating + (10 if self.gpu else 5) * step
+        return pace.start + creating + (10 if self.gpu else 5) * step + 3 * timing.SECONDS_TO_TIME
 
     def _measure(self, work: Work) -> Pace:
         run, batch_per_domain = costs.run_of(work), self._batch_per_domain(work)
@@ -102,19 +103,29 @@ class Paces:
             start = max(0, until_steady - timing.first_steps(runtime) * step)
             if teaches:
                 return self._scaled(work)._replace(start=start, teach=step / images)
-            rows = np.arange(EVALUATION_BATCHES * runtime.evaluation_batch(work.image_size))
-            passes = (predict(method, feed, rows % len(store.labels)) for _ in count())
-            next(passes)
-            evaluate = timing.seconds_each(passes, runtime) / len(rows)
-            self.slowdowns.append(step / images / self._projected(work).train)
-            return self._scaled(work)._replace(start=start, train=step / images, evaluate=evaluate)
+            evaluate = score = _seconds_to_predict(method, feed, work.image_size)
+            if run.role == "student" and runtime.bf16:
+                method.network.bf16 = False
+                score = _seconds_to_predict(method, feed, work.image_size)
+            train = step / images * costs.live_teacher_slowdown(work, self.sizes, self.gpu)
+            self.slowdowns.append(train / self._projected(work).train)
+            return Pace(start, train, self._scaled(work).teach, evaluate, score)
 
         return with_fallbacks(attempt, Runtime.detect(run))
+
+
+def _seconds_to_predict(method: Method, feed: Feed, image_size: int) -> float:
+    """For one image."""
+    rows = np.arange(EVALUATION_BATCHES * feed.runtime.evaluation_batch(image_size))
+    passes = (predict(method, feed, rows % len(feed.store.labels)) for _ in count())
+    next(passes)
+    return timing.seconds_each(passes, feed.runtime) / len(rows)
 
 
 def _what_sets_the_pace(work: Work) -> Hashable:
     run = costs.run_of(work)
     train = run.train
     settings = (train.batch_per_domain, train.precision, train.freeze_bn, train.augment)
+    networks = (run.role, run.model, run.input_size, costs.runs_its_teacher(work))
     # Whether a job is compiled depends on its steps.
-    return work.kind, run.model, run.input_size, work.source_domains, train.steps, settings
+    return work.kind, networks, work.source_domains, train.steps, settings

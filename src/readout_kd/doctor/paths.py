@@ -19,7 +19,7 @@ from readout_kd.doctor.made_up import FOLD, made_up_store
 from readout_kd.doctor.timing import ENOUGH_STEPS, seconds_each
 from readout_kd.networks.creation import create_model
 from readout_kd.runtime import Runtime, Tensors
-from readout_kd.spec.catalog import NoOptions
+from readout_kd.spec.entries import entry_of
 from readout_kd.spec.settings import RANDOM, RunSpec, Training
 from readout_kd.train.loop import run_steps
 from readout_kd.train.run import build_method
@@ -58,7 +58,8 @@ def check_spec(on_gpu: bool) -> RunSpec:
     """The paper's student and batch, or on a CPU those of `pacs-quick`."""
     size, batch = (224, 32) if on_gpu else (96, 12)
     train = Training(steps=ENOUGH_STEPS, batch_per_domain=batch, lr=LEARNING_RATE)
-    return RunSpec(FOLD, "student", "erm", "erm", NoOptions(), MODEL, RANDOM, size, train)
+    options = entry_of("erm").options()
+    return RunSpec(FOLD, "student", "erm", "erm", options, MODEL, RANDOM, size, train)
 
 
 def paths_up_to(fastest: Runtime) -> list[Runtime]:

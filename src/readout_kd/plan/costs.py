@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from readout_kd.plan.work import Work
-from readout_kd.spec.entries import entry_of
+from readout_kd.spec.entries import entry_of, teacher_needs
 from readout_kd.spec.model_sizes import ModelSize, ModelSizes
 from readout_kd.spec.settings import RunSpec
 
@@ -22,6 +22,8 @@ class Pace(NamedTuple):
     train: float
     teach: float
     evaluate: float
+    # For each image that is scored after training, which a student does in fp32.
+    score: float
 
 
 class Processor(NamedTuple):
@@ -32,6 +34,9 @@ class Processor(NamedTuple):
     augmented_pixel: float
     start: float
 
+    def network(self, size: ModelSize) -> float:
+        return self.multiply_add * size.multiply_adds + self.activation * size.activations
+
 
 # Fitted to the step times in docs/performance.md.
 H100 = Processor(multiply_add=6.4e-15, activation=12e-12, augmented_pixel=0.35e-9, start=30)
@@ -40,7 +45,7 @@ FP32_SLOWDOWN = 4
 FORWARD_SHARE = 1 / 3
 # Of each domain. The rest trains or, in the held-out domain, tests.
 VALIDATION_SHARE = 0.2
-# After training. The test passes include those that adapt to the held-out domain.
+# After training, for the kept weights, their average and the last ones.
 LAST_VALIDATION_PASSES, TEST_PASSES = 2, 3
 # Core-seconds for an ordinary photo: to read it, and for each pixel that is kept.
 DECODE_IMAGE, DECODE_PIXEL = 0.5e-3, 60e-9
@@ -52,22 +57,37 @@ SPARE_MINUTES = 10
 BASE_MB = 3000
 # On a GPU the host also holds the compiler, and on a CPU the activations and their gradients.
 COMPILER_MB, BYTES_PER_ACTIVATION = 3000, 12
-# Weights, gradients, Adam's two moments, the best weights and a copy to save.
-BYTES_PER_PARAMETER = 24
+# In fp32: weights, gradients, Adam's two moments, the average and four copies to score or save.
+BYTES_PER_PARAMETER = 36
 BYTES_PER_LISTED_IMAGE = 4000
 
 
 def projected_pace(work: Work, sizes: ModelSizes, gpu: bool, threads: int = 1) -> Pace:
     """On an H100, or on a recent CPU's cores."""
-    processor, size = H100 if gpu else CPU_CORE, size_of(work, sizes)
-    network = processor.multiply_add * size.multiply_adds + processor.activation * size.activations
-    if run_of(work).train.precision == "fp32":
+    processor = H100 if gpu else CPU_CORE
+    network = processor.network(size_of(work, sizes))
+    run = run_of(work)
+    if fp32 := run.train.precision == "fp32":
         network *= FP32_SLOWDOWN
     augment = processor.augmented_pixel * work.image_size**2
     forward, speed_up = FORWARD_SHARE * network, 1 if gpu else threads**0.8
-    # On a GPU validation isn't compiled.
-    per_image = (network + augment, forward + augment, forward * (2 if gpu else 1))
+    train = (network + augment) * live_teacher_slowdown(work, sizes, gpu)
+    evaluate = forward * (2 if gpu else 1)  # On a GPU it isn't compiled.
+    score = evaluate * (FP32_SLOWDOWN if run.role == "student" and not fp32 else 1)
+    per_image = (train, forward + augment, evaluate, score)
     return Pace(processor.start, *(seconds / speed_up for seconds in per_image))
+
+
+def live_teacher_slowdown(work: Work, sizes: ModelSizes, gpu: bool) -> float:
+    """Of a step that also runs its teacher, which is taken to be the largest model."""
+    if not runs_its_teacher(work):
+        return 1
+    network = (H100 if gpu else CPU_CORE).network
+    return 1 + FORWARD_SHARE * max(map(network, sizes.values())) / network(size_of(work, sizes))
+
+
+def runs_its_teacher(work: Work) -> bool:
+    return "network" in teacher_needs(run_of(work).method, run_of(work).options)
 
 
 def threads_per_job(wanted: int, cores: int, gpu_jobs: int) -> int:
@@ -104,9 +124,10 @@ def seconds(work: Work, pace: Pace) -> float:
     if work.kind == "teacher_outputs":
         return pace.start + pace.teach * stream_images(work)
     run, (validation, test) = run_of(work), split_images(work)
-    validations = math.ceil(run.train.steps / run.train.eval_every) + LAST_VALIDATION_PASSES
     training = pace.train * entry_of(run.method).cost * stream_images(work)
-    return pace.start + training + pace.evaluate * (validations * validation + TEST_PASSES * test)
+    validating = pace.evaluate * validation * math.ceil(run.train.steps / run.train.eval_every)
+    scoring = pace.score * (LAST_VALIDATION_PASSES * validation + TEST_PASSES * test)
+    return pace.start + training + validating + scoring
 
 
 def preparation_seconds(work: Work, threads: int) -> float:
@@ -131,7 +152,10 @@ def memory_mb(work: Work, sizes: ModelSizes, gpu: bool) -> int:
     working = COMPILER_MB * 1e6 if gpu else kept * size.activations * batch_images(work)
     # Allowing for the widest teacher, and for the copy that saving or loading takes.
     outputs = 2 * teacher_output_bytes(work, max(other.features for other in sizes.values()))
-    return BASE_MB + math.ceil((BYTES_PER_PARAMETER * size.parameters + working + outputs) / 1e6)
+    weights = BYTES_PER_PARAMETER * size.parameters
+    if runs_its_teacher(work):
+        weights += 2 * 4 * max(other.parameters for other in sizes.values())
+    return BASE_MB + math.ceil((weights + working + outputs) / 1e6)
 
 
 def preparation_memory_mb(work: Work) -> int:
