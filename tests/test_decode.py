@@ -117,7 +117,7 @@ def test_a_200_megapixel_photo_is_read():
     assert np.abs(decoded.pixels.astype(int) - 99).max() <= 1
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF"])
 def test_damage_gives_an_image_or_a_message_and_never_a_crash(kind):
     rng, whole = np.random.default_rng(0), encoded(PICTURE.resize((30, 20)), kind)
     refused = 0
@@ -129,3 +129,82 @@ def test_damage_gives_an_image_or_a_message_and_never_a_crash(kind):
         except UserError:
             refused += 1
     assert refused
+
+
+def test_heic_as_a_phone_turns_it():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    stored = Image.fromarray(np.rot90(np.asarray(PICTURE.resize((96, 64)))))
+    content = encoded(stored, "HEIF", exif=exif.tobytes())
+    np.testing.assert_allclose(quarters(content), QUARTERS, atol=12)
+    assert decode(content, 16).size == (64, 96)
+
+
+def test_a_mistyped_exif_tag_does_not_stop_the_turn():
+    tags = [(274, 3, 1, b"\6\0\0\0"), (282, 2, 3, b"72\0\0")]
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags))
+    exif += b"".join(struct.pack("<HHI4s", *tag) for tag in tags) + bytes(4)
+    content = encoded(Image.fromarray(np.rot90(np.asarray(PICTURE))), "JPEG", exif=exif)
+    np.testing.assert_allclose(quarters(content), QUARTERS, atol=6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        *((kind, {"exif": b"Exif\0\0not a header"}) for kind in ("WEBP", "PNG", "JPEG")),
+        ("PNG", {"icc_profile": bytes(2_000_000)}),
+    ],
+)
+def test_odd_metadata_is_no_damage(kind, settings):
+    np.testing.assert_allclose(quarters(encoded(PICTURE, kind, **settings)), QUARTERS, atol=6)
+
+
+GREY = np.random.default_rng(0).integers(0, 256, (40, 40), dtype=np.uint8)
+
+
+def with_pixel(values, value):
+    values[0, 0] = value
+    return values
+
+
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        *(("PNG", (GREY / 255 * (2**bits - 1)).astype("u2")) for bits in (8, 10, 12, 14)),
+        ("TIFF", with_pixel(GREY.astype("u2") * 16, 65535)),
+        *(
+            ("TIFF", with_pixel(GREY / np.float32(255), v))
+            for v in (1.02, -0.01, np.nan, np.inf, -3e38)
+        ),
+        ("TIFF", GREY / np.float32(127.5) - 1),
+        ("TIFF", GREY * np.float32(16)),
+        *(("TIFF", GREY.astype("i4") * step - 1024) for step in (8, 16)),
+    ],
+)
+def test_deep_images_read_as_the_same_picture_in_8_bits(kind, values):
+    found = decode(encoded(Image.fromarray(values), kind), 40).pixels[..., 0]
+    np.testing.assert_allclose(found.ravel()[1:], GREY.ravel()[1:], atol=1)
+
+
+@pytest.mark.parametrize("bits", [12, 16])
+def test_colour_in_16_bits(bits):
+    colour = np.dstack([GREY, GREY.T, GREY[::-1]])
+    lines = b"".join(b"\0" + row.tobytes() for row in (colour / 255 * (2**bits - 1)).astype(">u2"))
+    chunks = [
+        b"IHDR" + struct.pack(">IIB4B", 40, 40, 16, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(lines),
+        b"IEND",
+    ]
+    content = b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
+    np.testing.assert_allclose(decode(content, 40).pixels, colour, atol=1)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_white_glyphs_on_transparency_are_put_on_black(mode):
+    glyph = np.full((64, 64, 4), 255, np.uint8)
+    glyph[32:, :, 3] = 0
+    found = quarters(encoded(Image.fromarray(glyph).convert(mode), "PNG"))
+    np.testing.assert_allclose(found[:, 0], [[255] * 3, [0] * 3], atol=3)

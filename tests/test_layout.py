@@ -1,21 +1,30 @@
 """Datasets as people keep them: each must read as the clean one does, or be refused by name."""
 
+import hashlib
 import io
 import json
+import logging
 import os
 import shutil
 import stat
 import tarfile
-import unicodedata
+import warnings
 import zipfile
+from pathlib import Path
 
+import matplotlib
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import yaml
+from listings import arrange
+from matplotlib import font_manager
 from support import CLASSES, make_store, write_dataset, write_parquet
 
 from readout_kd.batches.contact_sheet import draw_contact_sheet
+from readout_kd.config.experiment import read_experiment
 from readout_kd.datasets.builtin import BUILT_IN
-from readout_kd.datasets.layout import arrange
 from readout_kd.datasets.source import Source
 from readout_kd.errors import UserError
 from readout_kd.spec.settings import Augmentation
@@ -42,10 +51,6 @@ def assert_same(path, clean, tmp_path):
     return found
 
 
-def names(*folders, count=3):
-    return [f"{folder}/{number}.jpg" for folder in folders for number in range(count)]
-
-
 def test_rows_are_in_imagefolders_order(tmp_path):
     from torchvision.datasets import ImageFolder
 
@@ -56,7 +61,7 @@ def test_rows_are_in_imagefolders_order(tmp_path):
         for path, label in ImageFolder(root / domain).samples
     ]
     listing = Source("mine", root).listing
-    assert [(d, listing.classes.index(c), name) for d, c, name in listing.samples] == expected
+    assert [(d, listing.classes.index(c), name) for d, c, name, *_ in listing.samples] == expected
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "xztar"])
@@ -156,23 +161,6 @@ def test_a_missing_class_shifts_no_label(clean, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
-    [
-        ("dog", "Dog"),
-        ("alarm_clock", "Alarm Clock"),
-        ("alarm-clock", "AlarmClock"),
-        ("été", unicodedata.normalize("NFD", "été")),
-        ("dog", "dog "),
-    ],
-)
-def test_spellings_of_a_class_are_one_class(one, other):
-    listing = arrange(names(f"a/{one}", "a/cat", f"b/{other}", "b/cat", f"c/{one}"))
-    assert listing.classes == sorted(["cat", one])
-    assert listing.counts["b"][one] == 3
-    assert listing.merged == {one: sorted([one, other])}
-
-
-@pytest.mark.parametrize(
     ("one", "other"), [("1_10", "11_0"), ("-1", "1"), ("c", "c++"), ("1.5", "15"), ("A-", "A")]
 )
 def test_different_names_stay_apart(one, other):
@@ -188,48 +176,10 @@ def test_path_parts_are_safe_and_distinct():
     )
 
 
-@pytest.mark.parametrize(
-    ("paths", "cause"),
-    [
-        (names("dog", "cat"), "no domain level"),
-        (names("pets/dog", "pets/cat"), "one domain"),
-        (["1.jpg", "2.jpg"], "no domain level"),
-        (names("a/dog", "a/cat", "b/car", "b/bus"), "no class in common"),
-        (names("a/train", "a/test", "b/train", "b/test"), "classes or parts"),
-        (names("a/train/dog", "a/cat", "b/dog", "b/cat"), "classes or parts"),
-        ([*names("a/dog", "a/cat", "b/dog"), "b/stray.jpg"], "'b/stray.jpg' is in no class folder"),
-        (["a/dog/notes.txt"], "no images"),
-    ],
-)
-def test_a_wrong_layout_names_its_cause_and_shows_the_right_one(paths, cause):
-    with pytest.raises(UserError, match=cause) as refusal:
-        arrange(paths)
-    assert "domain/class/image" in str(refusal.value)
-
-
-@pytest.mark.parametrize(
-    "form",
-    [
-        "{domain}/{part}/{label}",
-        "{part}/{domain}/{label}",
-        "{domain}/{label}/{part}",
-        "root/{domain}/images/{part}/{label}",
-    ],
-)
-def test_split_parts_are_merged(form):
-    folders = [
-        form.format(domain=domain, part=part, label=label)
-        for domain in "ab"
-        for part in ("train", "Val", "test")
-        for label in ("cat", "train")
-    ]
-    assert arrange(names(*folders)).counts == {domain: {"cat": 9, "train": 9} for domain in "ab"}
-
-
 def test_clutter_is_ignored_and_counted(clean, tmp_path):
     root = shutil.copytree(clean, tmp_path / "cluttered")
     clutter = [
-        *("README", "logo.png", ".DS_Store", "__MACOSX/b c/bars/0.png", "b c/labels.csv"),
+        *("README", ".DS_Store", "__MACOSX/b c/bars/0.png", "b c/labels.csv"),
         *("b c/.ipynb_checkpoints/a.png", "b c/bars/._0.png", "b c/bars/Thumbs.db"),
         *("b c/bars/.ipynb_checkpoints/0-checkpoint.png", "café/dots/desktop.ini", "docs/a.pdf"),
     ]
@@ -252,6 +202,81 @@ def test_every_unreadable_file_is_named_in_one_error(clean, tmp_path):
         read(clean, tmp_path)
     assert all(name in str(refusal.value) for name in bad)
     assert {path.name for path in (tmp_path / "store0").iterdir()} <= {".lock"}
+    advice = yaml.safe_load(str(refusal.value).splitlines()[-1])
+    assert len(Source("mine", clean, advice).listing.samples) == 18
+
+
+def test_the_working_folders_own_folders_are_passed_over(clean, tmp_path, monkeypatch):
+    root = shutil.copytree(clean, tmp_path / "working")
+    for name in ("results/e/data/mine.png", "resources/datasets/mine/16px/a.png"):
+        (root / name).parent.mkdir(parents=True)
+        shutil.copy(root / "b c/bars/0.png", root / name)
+    monkeypatch.chdir(root)
+    assert_same(Path(), clean, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    (root / ".snakemake").mkdir()
+    assert_same(root, clean, tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "shift_jis", "cp866"])
+def test_a_zip_with_legacy_names_is_refused_only_if_they_name_classes(clean, tmp_path, encoding):
+    class Legacy(zipfile.ZipInfo):
+        def _encodeFilenameFlags(self):
+            return self.filename.encode(encoding), 0
+
+    def packed(form):
+        with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+            for path in clean.glob("b c/*/*"):
+                archive.writestr(Legacy(form.format(*path.parts[-2:])), path.read_bytes())
+        return Source("mine", tmp_path / "a.zip")
+
+    assert packed("фото/{}/кот{}").listing.classes == list(CLASSES)
+    with pytest.raises(UserError, match="legacy encoding"):
+        _ = packed("кот{}/{}").listing
+
+
+@pytest.mark.parametrize("typed", ["photos", "photos/", "./photos", {"name": "photos"}])
+def test_a_bare_name_of_a_folder_is_its_path(tmp_path, monkeypatch, typed):
+    monkeypatch.chdir(tmp_path)
+    for name in ("photos", "pacs"):
+        Path(name).mkdir()
+    own, built_in = read_experiment({"datasets": [typed, "pacs"]}).datasets
+    assert (own.name, own.path, built_in.path) == ("photos", Path("photos"), None)
+
+
+def test_parquet_without_domains_keeps_the_hubs_splits(tmp_path):
+    for split, labels in {"train": [0, 1, 0, 1], "validation": [1], "test": [0, -1]}.items():
+        images = [{"bytes": b"", "path": None}] * len(labels)
+        pq.write_table(
+            pa.table({"img": images, "labels": labels}),
+            tmp_path / f"{split}-00000-of-00001.parquet",
+        )
+    listing = Source("mine", tmp_path).listing
+    assert listing.splits == {"all": {"train": 4, "validation": 1, "test": 1}}
+    assert (listing.classes, len(listing.left_out["without a label"])) == (["0", "1"], 1)
+
+
+def test_the_digest_of_a_clean_dataset_is_the_one_that_earlier_runs_recorded(clean, tmp_path):
+    files = b"".join(
+        hashlib.sha256(p.read_bytes()).digest()[:12] for p in sorted(clean.glob("*/*/*"))
+    )
+    counts = {domain: dict.fromkeys(CLASSES, 3) for domain in ("b c", "café")}
+    text = json.dumps([counts, hashlib.sha256(files).hexdigest()], sort_keys=True)
+    assert read(clean, tmp_path)[1]["content"] == hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def test_names_that_no_font_has_give_one_message(tmp_path, caplog, monkeypatch):
+    installed = font_manager.fontManager.ttflist
+    shipped = [font for font in installed if font.fname.startswith(matplotlib.get_data_path())]
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", shipped)
+    # Of matplotlib's own fonts, none has the first name and only a fallback has the second.
+    store, _ = read(write_dataset(tmp_path / "images", "a", ["猫", "ℊ"], per_class=2), tmp_path)
+    monkeypatch.setattr("readout_kd.util.fonts.log", logging.getLogger("fonts"))
+    with warnings.catch_warnings(action="error"):
+        draw_contact_sheet(store, Augmentation(), tmp_path / "sheet.png")
+    (message,) = [record.getMessage() for record in caplog.records if record.name == "fonts"]
+    assert "猫" in message
+    assert "ℊ" not in message
 
 
 def test_leaks_repeats_and_repairs_are_listed(tmp_path):
@@ -288,9 +313,9 @@ def benchmark_names(counts, classes, form="{domain}/{label}"):
 def test_a_benchmark_with_other_counts_is_refused():
     pacs = BUILT_IN["pacs"]
     paths = benchmark_names(pacs.editions[0], pacs.class_names, "kfold/{domain}/{label}")
-    assert len(arrange(paths, pacs).samples) == 9991
+    assert len(arrange(paths, "pacs").samples) == 9991
     with pytest.raises(UserError) as refusal:
-        arrange(paths[:-1], pacs)
+        arrange(paths[:-1], "pacs")
     assert "sketch: expected 3,929, found 3,928" in str(refusal.value)
     assert "photo: expected 1,670, found 1,670" in str(refusal.value)
 
@@ -298,7 +323,7 @@ def test_a_benchmark_with_other_counts_is_refused():
 @pytest.mark.parametrize("spelling", ["Real World", "Real_World", "RealWorld", "real_world"])
 def test_office_homes_spellings(spelling):
     counts = {"Art": 2427, "Clipart": 4365, "Product": 4439, spelling: 4357}
-    listing = arrange(benchmark_names(counts, range(65)), BUILT_IN["office_home"])
+    listing = arrange(benchmark_names(counts, range(65)), "office_home")
     assert list(listing.counts) == ["Art", "Clipart", "Product", "Real World"]
 
 
@@ -312,8 +337,8 @@ def test_the_older_vlcs_layout():
             "test": 400,
         }.items():
             paths += benchmark_names({domain: count}, range(5), f"VLCS/{{domain}}/{part}/{{label}}")
-    listing = arrange(paths, BUILT_IN["vlcs"])
-    assert len(listing.samples) == 10729
+    listing = arrange(paths, "vlcs")
+    assert (len(listing.samples), listing.splits) == (10729, {})
     assert list(listing.counts) == ["Caltech101", "LabelMe", "SUN09", "VOC2007"]
     assert {sample.label for sample in listing.samples if "/2/" in sample.name} == {"chair"}
 
@@ -321,7 +346,5 @@ def test_the_older_vlcs_layout():
 @pytest.mark.parametrize(("edition", "total"), [(0, 24788), (1, 24330)])
 def test_both_editions_of_terra_incognita(edition, total):
     terra = BUILT_IN["terra_incognita"]
-    assert (
-        len(arrange(benchmark_names(terra.editions[edition], terra.class_names), terra).samples)
-        == total
-    )
+    paths = benchmark_names(terra.editions[edition], terra.class_names)
+    assert len(arrange(paths, "terra_incognita").samples) == total

@@ -1,15 +1,19 @@
 import csv
 import io
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 import timm
+from listings import save
 from safetensors.torch import save_file
 from scipy.special import softmax
 from support import make_spec, make_store, write_dataset
 
 from readout_kd import cli
 from readout_kd.datasets.source import Source
+from readout_kd.spec.settings import Fold
 from readout_kd.train.run import train_run
 
 
@@ -70,3 +74,23 @@ def test_a_file_that_is_not_our_model(trained, predict, tmp_path, name, message)
     status, rows, _ = predict(tmp_path / name, trained / "images")
     assert message in status
     assert not rows
+
+
+def test_dark_12_bit_images_stay_dark_in_training_and_in_predict(predict, tmp_path):
+    """Alone, a dark one could pass for a bright picture of 10 bits."""
+    rng = np.random.default_rng(0)
+    for (label, brightest), number in product({"dark": 60, "bright": 255}.items(), range(6)):
+        grey = rng.integers(0, brightest, (16, 16), dtype=np.uint8)
+        save(grey, tmp_path / f"8/{label}/{number}.png")
+        save((grey / 255 * 4095).round().astype("u2"), tmp_path / f"12/{label}/{number}.png")
+    deep, plain = (make_store(tmp_path / bits, tmp_path / f"store{bits}") for bits in ("12", "8"))
+    assert np.array_equal(deep.images, plain.images)
+    train_run(replace(make_spec(), fold=Fold("shapes", None, 0)), deep, tmp_path)
+    found, expected = (
+        [
+            row["probability"]
+            for row in predict(tmp_path / "model.safetensors", tmp_path / bits / "dark")[1]
+        ]
+        for bits in ("12", "8")
+    )
+    assert (len(found), found) == (6, expected)

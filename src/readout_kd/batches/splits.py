@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from readout_kd.spec.catalog import Part
+from readout_kd.spec.declarations import Part
 
 Rows = NDArray[np.int64]
 # The splits that a dataset may come with. In one that has none, every image counts as `train`.

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from readout_kd.batches.splits import MIN_IMAGES_PER_DOMAIN, SPLITS, Rows, Split, split_groups
 from readout_kd.errors import UserError
-from readout_kd.spec.catalog import Part
+from readout_kd.spec.declarations import Part
 from readout_kd.spec.settings import Fold
-from readout_kd.util.files import read_versioned
+from readout_kd.util.files import read_versioned, write_text
+from readout_kd.util.spreadsheet import csv_text
 
-FORMAT = 1
+FORMAT = 2
 
 DESCRIPTION = "dataset.json"
 IMAGES = "images.npy"
@@ -59,6 +60,24 @@ class ImageStore:
     def paths(self) -> list[str]:
         """Each row's file, relative to the dataset."""
         return list(json.loads((self.folder / PATHS).read_bytes()))
+
+    def write_rows(self, path: Path) -> None:
+        """A table that names the file behind each `row` of a run's predictions."""
+        given = bool(self.split_of_row.any())
+        rows = (
+            (row, name, self.classes[label], self.domains[domain], SPLITS[split] * given, group)
+            for row, (name, label, domain, split, group) in enumerate(
+                zip(
+                    self.paths,
+                    self.labels,
+                    self.domain_of_row,
+                    self.split_of_row,
+                    self.groups,
+                    strict=True,
+                )
+            )
+        )
+        write_text(path, csv_text([("row", "path", "label", "domain", "split", "group"), *rows]))
 
     def sources(self, fold: Fold) -> list[str]:
         return fold.source_domains(self.domains)

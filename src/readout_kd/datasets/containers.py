@@ -1,5 +1,6 @@
 """Folders and archives, read in place. Nothing is unpacked, and no source is ever written to."""
 
+import errno
 import os
 import posixpath
 import stat
@@ -12,7 +13,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Protocol
 
+from readout_kd.datasets.suffixes import IMAGE_SUFFIXES, suffix_of
 from readout_kd.errors import UserError
+from readout_kd.spec.paths import RESOURCES, RESULTS
 
 # A file's bytes, or its path where another process can read it for itself.
 Content = bytes | Path
@@ -20,6 +23,14 @@ Content = bytes | Path
 MAX_FILE_BYTES = 2**30
 MAX_LINK_DEPTH = 8
 UTF8_NAMES = 0x800
+
+
+def as_bytes(content: Content) -> bytes:
+    if isinstance(content, bytes):
+        return content
+    if content.stat().st_size > MAX_FILE_BYTES:
+        raise OSError(errno.EFBIG, "it is over the limit of 1 GiB a file", str(content))
+    return content.read_bytes()
 
 
 class Container(Protocol):
@@ -50,7 +61,11 @@ class Folder:
             raise UserError(f"{folder} is a link that loops back to {real}. Remove the link.")
         with os.scandir(folder) as listing:
             entries = list(listing)
+        names = {entry.name for entry in entries}
+        is_working_folder = ".snakemake" in names or real == Path.cwd()
         for entry in entries:
+            if entry.name in (".snakemake", ".git") or (is_working_folder and _is_ours(entry)):
+                continue
             if entry.is_symlink() and not entry.name.startswith("."):
                 entry.stat()  # A broken link may stand for a whole domain.
             if not entry.is_dir():
@@ -61,6 +76,13 @@ class Folder:
 
     def read(self, names: Iterable[str]) -> Iterator[tuple[str, Content]]:
         return ((name, self.root / name) for name in names)
+
+
+def _is_ours(entry: os.DirEntry[str]) -> bool:
+    """Of an entry in a working folder. A class of the same name would hold images directly."""
+    if entry.name not in (RESOURCES.name, RESULTS.name) or not entry.is_dir():
+        return False
+    return not any(suffix_of(path.name) in IMAGE_SUFFIXES for path in Path(entry).iterdir())
 
 
 class Archive:
@@ -145,6 +167,13 @@ class Archive:
 
 
 class Zip(Archive):
+    def legacy_names(self) -> set[str]:
+        """The parts of paths whose encoding is unknown. They were read as code page 437."""
+        with self._readable(), zipfile.ZipFile(self.path) as archive:
+            unflagged = [i for i in archive.infolist() if not i.flag_bits & UTF8_NAMES]
+        names = {name for info in unflagged if (name := _zip_name(info)) == _as_stored(info)}
+        return {part.strip() for name in names for part in name.split("/") if not part.isascii()}
+
     def _entries(self) -> Iterator[tuple[str, str | None]]:
         with zipfile.ZipFile(self.path) as archive:
             for info in archive.infolist():
@@ -180,8 +209,12 @@ class Tar(Archive):
                     yield info.name, info.size, stream
 
 
+def _as_stored(info: zipfile.ZipInfo) -> str:
+    return info.filename.replace("\\", "/")
+
+
 def _zip_name(info: zipfile.ZipInfo) -> str:
-    name = info.filename.replace("\\", "/")
+    name = _as_stored(info)
     if not info.flag_bits & UTF8_NAMES:
         # macOS and Info-ZIP write UTF-8 names without saying so, and Windows doesn't write them.
         with suppress(UnicodeError):

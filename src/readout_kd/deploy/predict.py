@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from readout_kd.datasets.containers import Folder
+from readout_kd.datasets.containers import Folder, as_bytes
 from readout_kd.datasets.decode import decode
-from readout_kd.datasets.layout import is_ignored
-from readout_kd.datasets.source import as_bytes
+from readout_kd.datasets.image_files import image_files
+from readout_kd.datasets.listing import Listing
+from readout_kd.datasets.ranges import ValueRange
 from readout_kd.errors import UserError
 from readout_kd.spec.model_files import ONNX
 from readout_kd.spec.records import MODEL
@@ -39,12 +40,12 @@ class Unreadable(NamedTuple):
 
 
 def find_images(paths: Iterable[Path]) -> Iterator[Path]:
-    """A file that is named is always tried. In a folder, clutter and documents are passed over."""
+    """A file that is named is always tried. In a folder, only images are."""
     for path in paths:
         if path.is_dir():
-            names = sorted(Folder(path).names())
+            folder = Folder(path)
             yield from (
-                path / name for name in names if not name.endswith("/") and not is_ignored(name)
+                path / name for name in sorted(image_files(folder, folder.names(), Listing()))
             )
         else:
             yield path
@@ -65,10 +66,11 @@ def open_classifier(path: Path) -> Classifier:
 def predict_files(classifier: Classifier, files: list[Path]) -> Iterator[Prediction | Unreadable]:
     about = classifier.about
     size, classes = about.get("decode_size", about["image_size"]), about["classes"]
+    ranges = [ValueRange(*stored) for stored in about.get("value_ranges", [])]
 
     def read(path: Path) -> NDArray[np.uint8] | Unreadable:
         try:
-            return decode(as_bytes(path), size).pixels
+            return decode(as_bytes(path), size, ranges).pixels
         except UserError as error:
             return Unreadable(path, str(error))
         except OSError as error:

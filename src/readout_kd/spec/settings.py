@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
-from readout_kd.spec.catalog import Part, Strict, bounded
+from readout_kd.spec.declarations import Part
 from readout_kd.spec.entries import entry_of
+from readout_kd.spec.options import Strict, bounded
 
 PRETRAINED = "pretrained"
 RANDOM = "random"

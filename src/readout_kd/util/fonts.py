@@ -41,8 +41,12 @@ def fonts_for(texts: Iterable[str]) -> Iterator[None]:
 
 
 def _regular_fonts() -> Iterator[tuple[str, str]]:
-    installed = {font.name for font in font_manager.fontManager.ttflist if font.style == "normal"}
+    installed = {
+        font.name
+        for font in font_manager.fontManager.ttflist
+        if (font.style, font.weight) == ("normal", 400)
+    }
     # Last Resort claims every character, and draws each as a box.
     others = sorted(name for name in installed if not name.startswith(("Last Resort", ".")))
     for family in [DEFAULT, *sorted(others, key=lambda name: "Sans" not in name)]:
-        yield family, font_manager.findfont(font_manager.FontProperties([family]))
+        yield family, font_manager.findfont(font_manager.FontProperties(family=[family]))

@@ -1,0 +1,140 @@
+"""Whether two images are one picture: resized, recompressed, brightened, mirrored or noisy.
+
+Perceptual hashes propose pairs. They also match pictures that merely look alike, such as parts on
+one production line, so thumbnails decide.
+"""
+
+from functools import partial
+from typing import Any
+
+import imagehash
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.ndimage import maximum_filter
+
+from readout_kd.datasets.decode import THUMBNAIL
+
+# What is kept of each image, about 1.2 kB.
+LOOK = np.dtype(
+    [
+        ("grey", np.uint8, (THUMBNAIL, THUMBNAIL)),
+        # One bit for each pixel that is near a channel's limit, where brightening loses detail.
+        ("clipped", np.uint8, THUMBNAIL**2 // 8),
+        # The 256 bits of pHash. Mirroring keeps those of even columns, and inverts the others.
+        ("even", np.uint64, 2),
+        ("odd", np.uint64, 2),
+        # The average hash, for pictures so smooth that their pHash is mostly noise.
+        ("coarse", np.uint64, 1),
+        ("blank", bool),
+    ]
+)
+Looks = NDArray[np.void]
+Floats = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+
+# Grey levels.
+BLANK_SPREAD = 3
+CLIPPED = 235
+# Bits.
+MAX_PHASH_DISTANCE = 56
+MAX_AVERAGE_HASH_DISTANCE = 4
+# These were set on PACS with planted copies, and on ELPV's solar cells.
+MIN_DETAIL_CORRELATION = 0.8
+EDGE_ALLOWANCE = 0.15
+CLIP_ALLOWANCE = 4.0
+MAX_MISFIT = 0.33
+MAX_LOCAL_MISFIT = 5.0
+# Grey levels: the difference at any pixel, over all pixels, and what blocks keep beyond pure noise.
+MAX_PIXEL_NOISE = 18
+MAX_NOISE = 4.5
+MAX_BLOCK_EXCESS = 0.3
+
+
+def look_of(thumbnail: Image.Image) -> Looks:
+    colour, grey = np.asarray(thumbnail), thumbnail.convert("L")
+    phash = imagehash.phash(grey, hash_size=16, highfreq_factor=THUMBNAIL // 16).hash
+    bits = (phash[:, ::2], phash[:, 1::2], imagehash.average_hash(grey).hash)
+    values = np.asarray(grey)
+    brightest = np.maximum(np.maximum(colour[..., 0], colour[..., 1]), colour[..., 2])
+    record = (
+        values,
+        np.packbits(brightest >= CLIPPED),
+        *(np.packbits(part).view(np.uint64) for part in bits),
+        np.ptp(values) <= BLANK_SPREAD,
+    )
+    return np.array(record, LOOK)
+
+
+def are_copies(looks: Looks, first: NDArray[np.int64], second: NDArray[np.int64]) -> Mask:
+    """For each pair of rows. The answer depends on those two images alone."""
+
+    def distance(name: str) -> NDArray[np.int64]:
+        return np.bitwise_count(looks[name][first] ^ looks[name][second]).sum(1, dtype=np.int64)
+
+    even, odd = distance("even"), distance("odd")
+    checks = (
+        (even + odd <= MAX_PHASH_DISTANCE, _is_retouched),
+        (even + 128 - odd <= MAX_PHASH_DISTANCE, partial(_is_retouched, mirrored=True)),
+        (distance("coarse") <= MAX_AVERAGE_HASH_DISTANCE, _is_noisy),
+    )
+    same = np.zeros(len(first), bool)
+    for proposed, check in checks:
+        pairs = np.flatnonzero(proposed & ~same)
+        for start in range(0, len(pairs), 256):
+            some = pairs[start : start + 256]
+            same[some] = check(looks[first[some]], looks[second[some]])
+    return same
+
+
+def _is_retouched(one: Looks, other: Looks, mirrored: bool = False) -> Mask:
+    """Their fine detail agrees, and one tone curve turns the first into the second."""
+    step = -1 if mirrored else 1
+    a, b = one["grey"].astype(np.float32), other["grey"][..., ::step].astype(np.float32)
+    detail_a, detail_b = _detail(a), _detail(b)
+    scale = np.sqrt(np.vecdot(detail_a, detail_a) * np.vecdot(detail_b, detail_b))
+    same: Mask = np.vecdot(detail_a, detail_b) >= MIN_DETAIL_CORRELATION * scale
+    clipped = _clipped(one[same]) | _clipped(other[same])[..., ::step]
+    same[same] = _fits_tone_curve(a[same], b[same], clipped)
+    return same
+
+
+def _detail(grey: Floats) -> Floats:
+    """Without the straight lines that look-alikes share, and with faint marks raised."""
+    corners = np.diff(np.diff(grey, axis=1), axis=2).reshape(len(grey), -1)
+    return corners / (np.abs(corners) + 4)
+
+
+def _clipped(looks: Looks) -> NDArray[np.uint8]:
+    return np.unpackbits(looks["clipped"], axis=1).reshape(-1, THUMBNAIL, THUMBNAIL)
+
+
+def _fits_tone_curve(a: Floats, b: Floats, clipped: NDArray[np.uint8]) -> Mask:
+    def nearby_maximum(values: NDArray[Any]) -> NDArray[Any]:
+        return maximum_filter(values, (1, 3, 3))
+
+    # Resampling moves values most at edges, and brightening distorts them where it clips.
+    contrast = nearby_maximum(b) + nearby_maximum(-b)
+    brightening = np.abs(a - b).mean((1, 2), keepdims=True)
+    allowed = 1 + EDGE_ALLOWANCE * contrast + CLIP_ALLOWANCE * brightening * nearby_maximum(clipped)
+    weight, x, y = (v.reshape(-1, THUMBNAIL**2) for v in (1 / allowed, a / 128 - 1, b / allowed))
+    terms = np.stack([weight, weight * x, weight * x * x], 1, dtype=np.float64)
+    normal = terms @ terms.transpose(0, 2, 1) + 1e-6 * np.eye(3)
+    misfit = y - (np.linalg.solve(normal, terms @ y[..., None]) * terms).sum(1)
+    return (_rms(misfit) <= MAX_MISFIT) & (np.abs(misfit).max(1, initial=0) <= MAX_LOCAL_MISFIT)
+
+
+def _is_noisy(one: Looks, other: Looks) -> Mask:
+    """They differ by faint noise alone, which averages out over a few pixels."""
+    difference = one["grey"].astype(np.int16) - other["grey"]
+    same: Mask = np.abs(difference).max((1, 2)) <= MAX_PIXEL_NOISE
+    side = THUMBNAIL // 4
+    noise = _rms(difference[same].reshape(-1, THUMBNAIL**2))
+    blocks = difference[same].reshape(-1, side, 4, side, 4).mean((2, 4)).reshape(-1, side**2)
+    # The mean of 16 pixels keeps a quarter of pure noise.
+    same[same] = (noise <= MAX_NOISE) & (_rms(blocks) <= noise / 4 + MAX_BLOCK_EXCESS)
+    return same
+
+
+def _rms(values: NDArray[Any]) -> NDArray[Any]:
+    return np.sqrt(np.square(values).mean(1))
