@@ -51,10 +51,12 @@ rule prepare:
 
 
 rule contact_sheet:
+    """A picture of the images, and a table that names the file behind each row."""
     input:
         description=IMAGES.output,
     output:
         sheet=report(f"{RESULTS}/data/{{dataset}}.png", category="Data"),
+        rows=f"{RESULTS}/data/{{dataset}}.csv",
     log:
         f"{LOGS}/data/{{dataset}}.log",
     localrule: True

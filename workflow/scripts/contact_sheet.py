@@ -9,3 +9,4 @@ with job_log(snakemake.log[0]):
     augment = Augmentation(**read_description(Path(snakemake.input.description))["augment"])
     images = ImageStore(Path(snakemake.params.store))
     draw_contact_sheet(images, augment, Path(snakemake.output.sheet))
+    images.write_rows(Path(snakemake.output.rows))

@@ -142,16 +142,16 @@ def _has_domains(tree: Tree, tops: dict[str, list[Place]]) -> bool:
         return sum(len(tree[place.folder]) for place in places)
 
     inner = {
-        top: {name_key(place.path[0]): place.path[0] for place in inside if place.path}
+        top: {place.path[0] for place in inside if place.path}
         for top, inside in tops.items()
         if 2 * images(p for p in inside if p.path or p.split == "test") >= images(inside)
     }
     inner = {top: names for top, names in inner.items() if names}
-    shared = Counter(key for names in inner.values() for key in names)
+    shared = Counter(key for names in inner.values() for key in set(map(name_key, names)))
     nested = [place for top in inner for place in tops[top] if place.path]
     everything = [place for inside in tops.values() for place in inside]
-    if len(shared) > 1 and max(shared.values()) > 1 and 2 * len(inner) >= len(tops):
-        classes = sorted({name for names in inner.values() for name in names.values()})
+    classes = sorted({name for names in inner.values() for name in names})
+    if len(classes) > 1 and max(shared.values()) > 1 and 2 * len(inner) >= len(tops):
         if _are_conditions(classes) and not _are_conditions(inner):
             raise _question(f"{some_of(classes)} don't look like classes.", tops, inner)
         if len(deeper := _shared_below_classes(nested)) > 1 and not _are_conditions(deeper):

@@ -79,12 +79,11 @@ def list_files(container: Container, reading: Reading, benchmark: bool) -> Listi
 
 def put_in_order(listing: Listing, benchmark: BuiltIn | None) -> None:
     """A benchmark is split as DomainBed splits it, whatever folders its copy has."""
-    splits = {sample.split for sample in listing.samples}
-    if splits != {None}:
-        if benchmark or splits <= {None, "train"}:
-            listing.samples = [sample._replace(split=None) for sample in listing.samples]
-        else:
-            listing.samples = [s._replace(split=s.split or "train") for s in listing.samples]
+    if any(sample.split for sample in listing.samples):
+        listing.samples = [
+            sample._replace(split=None if benchmark else sample.split or "train")
+            for sample in listing.samples
+        ]
     unify_spellings(listing, benchmark)
     listing.samples.sort()
     listing.ignored.sort()

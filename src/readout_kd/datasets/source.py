@@ -59,6 +59,8 @@ class Source:
         try:
             listing = self.list_rows()
             leave_out_unseen_classes(listing)
+            if all(sample.split == "train" for sample in listing.samples):
+                listing.samples = [sample._replace(split=None) for sample in listing.samples]
             if self.benchmark:
                 check_against(self.benchmark, listing)
             check_trainable(listing)
@@ -77,7 +79,8 @@ class Source:
             root = str(self.container.root.resolve())
             # A Path for each image would triple a dry run.
             files = [os.path.join(root, sample.name) for sample in self.listing.samples]  # noqa: PTH118
-            found.update(ascii(self.listing.samples).encode())
+            left_out = sorted(name for names in self.listing.left_out.values() for name in names)
+            found.update(ascii([self.listing.samples, left_out]).encode())
         try:
             for file in files:
                 status = os.stat(file)  # noqa: PTH116

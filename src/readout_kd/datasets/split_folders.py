@@ -80,10 +80,10 @@ class SplitFinder:
         if suspects:
             where = f"In '{'/'.join(here.folder)}'" if here.folder else "At its top"
             raise UserError(
-                f"{where}, it is unclear whether {some_of(sorted(plain))} are splits, since "
-                f"{some_of(sorted(children.keys() - plain))} lie beside them. Leave out what "
-                "doesn't belong with `exclude`, or say what each level of folders means, as in "
-                "`levels: [domain, class]`."
+                f"{where}, it is unclear whether these are splits: {some_of(sorted(plain))}. The "
+                f"folders beside them aren't: {some_of(sorted(children.keys() - plain))}. Leave "
+                "out what doesn't belong with `exclude`, or say what each level of folders means, "
+                "as in `levels: [domain, class]`."
             )
         return {}
 
@@ -114,7 +114,8 @@ def _children(folders: Iterable[Folders], depth: int) -> dict[str, list[Folders]
 
 
 def _holds_splits(folders: list[Folders], depth: int) -> bool:
-    return all(map(plain_split, _children(folders, depth)))
+    names = _children(folders, depth)
+    return all(map(plain_split, names)) or bool(splits_of(names))
 
 
 def _only_wraps(only_child: Place) -> bool:

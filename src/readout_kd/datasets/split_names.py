@@ -43,7 +43,7 @@ def plain_split(name: str) -> Split | None:
 def splits_of(names: Collection[str]) -> dict[str, SplitName] | None:
     """Of names that stand side by side, if they are all splits and not all the same one."""
     found = {name: split for name in names if (split := split_name(name))}
-    evaluation = [name for name in found if name.lower().startswith("eval")]
+    evaluation = [name for name in found if "eval" in name.lower()]
     if any(split == "test" for name, (split, _) in found.items() if name not in evaluation):
         found |= {name: found[name]._replace(split="validation") for name in evaluation}
     if len(found) < len(names) or len({split for split, _ in found.values()}) < 2:

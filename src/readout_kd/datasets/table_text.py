@@ -63,6 +63,9 @@ def _find_header(text: str, chosen: Columns) -> tuple[str, int]:
     for delimiter in DELIMITERS:
         for number, cells in islice(_lines(text, delimiter, strict=False), MAX_LINES_ABOVE):
             named = required_columns_in(cells, chosen)
+            named += len(cells) >= max(
+                (n for n in chosen.values() if isinstance(n, int)), default=0
+            )
             # A title's words may name columns too, so spaces are the last resort.
             ranks[delimiter, number] = named, len(cells) > 1, delimiter != " ", -number, len(cells)
     return max(ranks, key=ranks.__getitem__)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from readout_kd.batches import store
+from readout_kd.batches.splits import SplitCounts
 from readout_kd.config.datasets import Dataset
 from readout_kd.config.experiment import Experiment
 from readout_kd.datasets.builtin import BUILT_IN, DIGITS
@@ -26,7 +27,8 @@ class DatasetStatus:
     def __init__(self, experiment: Experiment, dataset: Dataset) -> None:
         self.experiment, self.dataset = experiment, dataset
         self.path = dataset.path or DOWNLOADS / dataset.name
-        origin = f"-{digest(str(dataset.path))[:8]}" if dataset.path else ""
+        read = [str(dataset.path), dataset.reading] if dataset.reading else str(dataset.path)
+        origin = f"-{digest(read)[:8]}" if dataset.path else ""
         self.store = IMAGE_STORES / f"{slug(dataset.name)}{origin}" / f"{experiment.image_size}px"
         # The experiment's own copy of the store's description.
         self.description = description_path(experiment, dataset.name)
@@ -38,7 +40,7 @@ class DatasetStatus:
         return list(self._outline["domains"])
 
     @property
-    def splits(self) -> Any:
+    def splits(self) -> SplitCounts:
         return self._outline["splits"] if self.dataset.path else {}
 
     @cached_property
@@ -51,7 +53,9 @@ class DatasetStatus:
 
     @property
     def is_decoded(self) -> bool:
-        whole = all((self.store / name).exists() for name in (store.IMAGES, store.INDEX))
+        whole = all(
+            (self.store / name).exists() for name in (store.IMAGES, store.INDEX, store.PATHS)
+        )
         return whole and _read(self.store / store.DESCRIPTION).get("stamp") == self._state
 
     @property
@@ -95,12 +99,12 @@ class DatasetStatus:
 
     @cached_property
     def _source(self) -> Source:
-        return Source(self.dataset.name, self.path)
+        return Source(self.dataset.name, self.path, self.dataset.reading)
 
     @cached_property
     def _state(self) -> str:
         """Changes whenever decoding might give another result, and is found without decoding."""
-        files = self._source.signature if self.dataset.path else "download"
+        files = self._source.quick_digest if self.dataset.path else "download"
         return digest([files, module_digests(preparation_roots(self.dataset.name))])
 
     @cached_property
