@@ -1,7 +1,7 @@
 # One setting at a time around the paper's method, each sweep with its own plot.
 # To run the sweeps on other data or at another scale, put your own file after this one:
 #   snakemake --cores all --configfile config/ablations.yaml mine.yaml
-# With the `name` and settings of an earlier experiment, its teachers and students are reused.
+# Runs that another experiment in this folder has finished, such as paper.yaml, are reused.
 name: ablations
 datasets: [office_home]
 seeds: [0, 1, 2]

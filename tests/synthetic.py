@@ -5,6 +5,7 @@ import numpy as np
 from readout_kd.config.experiment import read_experiment
 from readout_kd.plan.grid import Plan, description_path, teacher_fold_of
 from readout_kd.plan.status import Status
+from readout_kd.runs.identity import run_inputs
 from readout_kd.spec.entries import has_forecaster
 from readout_kd.spec.records import RunRecord, best_by_validation
 from readout_kd.util.files import file_digest, write_json
@@ -54,12 +55,12 @@ def write_results(
         else:
             places["test"] = own.index(spec.fold.held_out or own[source])
         _write_files(spec, folder, rng, val_acc, len(classes), images, intervals, places)
-        inputs = {"data": spec.fold.dataset}
+        teacher = None
         if spec.role == "student" and spec.teacher:
             teacher = best_by_validation(
                 records[run] for run in plan.candidates[teacher_fold_of(spec)]
             )
-            inputs["teacher"] = teacher.files["model.safetensors"]
+        inputs = {k: v for k, v in run_inputs(spec, spec.fold.dataset, "", teacher).items() if v}
         files = {name: file_digest(folder / name) for name in ("history.csv", "predictions.npz")}
         files["model.safetensors"] = f"{spec.name} {val_acc}"
         records[spec] = RunRecord(

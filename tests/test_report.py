@@ -15,10 +15,11 @@ from scipy import stats
 from synthetic import add_notice, write_results
 
 from readout_kd.analysis import report
-from readout_kd.analysis.latex import latex_text
+from readout_kd.analysis.latex import latex_text, to_latex
 from readout_kd.analysis.paper_tables import paper_tables
 from readout_kd.analysis.report import write_report
 from readout_kd.analysis.results import Results
+from readout_kd.analysis.table import Table
 from readout_kd.config.experiment import read_experiment
 from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
@@ -311,6 +312,15 @@ def test_the_latex_compiles(awkward):
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Missing character" not in (ROOT / "tables/all.log").read_text()
     assert r"a\_b \& 50\% & \$x{\textasciicircum}\$" in (ROOT / "tables/table06.tex").read_text()
+
+
+def test_a_long_latex_table_is_continued_and_loses_no_row():
+    long = Table("long", "Long", ["Name", "Value"])
+    for number in range(90):
+        long.add(["" if number % 3 else "name", f"v{number}"], "group")
+    floats = to_latex(long).split(r"\begin{table}")[1:]
+    assert re.findall(r"v(\d+)", "".join(floats)) == [str(number) for number in range(90)]
+    assert [len(re.findall(r"v\d", text)) for text in floats] == [30, 30, 30]
 
 
 def test_a_labelled_entry_set_beside_the_paper_shows_how_it_differs():

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from scipy import stats
 from synthetic import write_results
-from test_report import DOMAINS, ROOT, elsewhere, markdown, numbers, table  # noqa: F401
+from test_report import CHECKOUT, DOMAINS, ROOT, elsewhere, markdown, numbers, table  # noqa: F401
 
+from readout_kd.analysis import claims
 from readout_kd.analysis.ladder import ladder
 from readout_kd.analysis.paired import gains
 from readout_kd.analysis.report import write_report
@@ -194,6 +196,23 @@ def test_a_wider_spread_gets_steps_of_its_own():
         ("kd_shuffled1", "kd_f_adj1"),
         ("kd", "kd_f_adj1"),
     ]
+
+
+def test_a_users_method_is_compared_with_the_one_that_it_extends():
+    Path("mine.py").write_text("class Mine(AdjustedKD): pass")
+    report_on(["kd", "kd_f_adj", "mine.py"], by_label(), seeds=[0])
+    assert set(pairs()) == {("KD+F+ADJ", "KD"), ("mine", "KD+F+ADJ")}
+
+
+@pytest.mark.parametrize("name", ["paper", "paper-pinned", "pacs-claims"])
+def test_the_shipped_configs_test_every_claim_and_rung(name):
+    config = yaml.safe_load((CHECKOUT / f"config/{name}.yaml").read_text())
+    results = Results(read_experiment(config))
+    teacher = results.teachers[0]
+    assert len([*claims.tested_claims(results, teacher)]) == len(claims.CLAIMS)
+    steps = [step.text for step in ladder(results, teacher) if not step.is_total]
+    assert len(steps) == 5 + 3
+    assert not [text for text in steps if " and " in text]
 
 
 def test_oracle_selection_has_its_own_table_and_reaches_no_other():

@@ -71,7 +71,7 @@ def _natural_pairs(results: Results) -> Iterator[Pair]:
 
 def _simpler(method: str) -> str | None:
     entry = entry_of(method)
-    return BASELINES.get(method, "kd" if entry.distils else "erm")
+    return BASELINES.get(method, entry.extends or ("kd" if entry.distils else "erm"))
 
 
 def _series(results: Results, pair: Pair, label: str, teacher: str | None) -> Series:

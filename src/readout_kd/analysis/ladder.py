@@ -57,7 +57,8 @@ def ladder(results: Results, teacher: str) -> list[Step]:
             Step(" and ".join(r[2] for r in rungs[low + 1 : high + 1]), present[low], present[high])
             for low, high in pairwise(present)
         ]
-        found.append(Step(WHOLE_GAIN, by_method["kd"], by_method["kd_f_adj"], is_total=True))
+        total = Step(WHOLE_GAIN, by_method["kd"], by_method["kd_f_adj"], is_total=True)
+        found.insert([step.upper for step in found].index(total.upper) + 1, total)
         suffix = "" if sigma == PAPER_SIGMA else f", ς* = {sigma:g}"
         for step in found:
             text = step.text[0].upper() + step.text[1:] + suffix
@@ -70,8 +71,8 @@ def ladder_note(results: Results) -> str:
     names = ", ".join(dataset_heading(results, name) for name in datasets)
     return (
         f"Each step is a paired difference in accuracy {scope.phrase}, on {names}. The steps up to "
-        "the forecaster's ordering add up to the whole gain. A perfect forecaster is told which "
-        "training images the student gets right, and sees no other labels."
+        "the forecaster's ordering add up to the whole gain. A perfect forecaster is a further "
+        "step: it is told which training images the student gets right, and sees no other labels."
     )
 
 

@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import replace
 
 import pandas as pd
 from pylatexenc import latexencode  # type: ignore[import-untyped]
 
-from readout_kd.analysis.table import Table
+from readout_kd.analysis.table import Row, Table
 
 # Latin, Greek, dashes and quotes. pylatexenc's commands for other scripts need packages.
 ALPHABETS = (*range(0x180), *range(0x391, 0x3CA), *range(0x2010, 0x2027), ord("−"))
@@ -29,6 +30,7 @@ ENCODER = latexencode.UnicodeToLatexEncoder(
     unknown_char_policy="unihex",
     unknown_char_warning=False,
 )
+ROWS_PER_PAGE = 28
 DOCUMENT = r"""\documentclass{article}
 \usepackage[a4paper,landscape,margin=15mm]{geometry}
 \usepackage{booktabs}
@@ -44,6 +46,18 @@ def latex_text(text: str) -> str:
 
 
 def to_latex(table: Table) -> str:
+    """A float can't break across pages, so a long table takes several, under one number."""
+    parts: list[list[Row]] = [[]]
+    for row in table.rows:
+        if len(parts[-1]) >= ROWS_PER_PAGE and not row.continues:
+            parts.append([])
+        parts[-1].append(row)
+    later = replace(table, title=f"{table.title} (continued)")
+    floats = [_float(replace(later if i else table, rows=rows)) for i, rows in enumerate(parts)]
+    return "\\addtocounter{table}{-1}\n".join(floats)
+
+
+def _float(table: Table) -> str:
     def paragraphs(texts: list[str]) -> list[str]:
         return [rf"\par\smallskip{{\footnotesize\raggedright {latex_text(t)}\par}}" for t in texts]
 

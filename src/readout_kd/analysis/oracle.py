@@ -17,7 +17,8 @@ WARNING = (
 RULE = (
     "As in DomainBed, each trial is taken at its last step. The one with the best accuracy on 20% "
     "of the held-out domain is scored on the other 80%, so with one trial nothing is chosen. A "
-    "student's teacher is still selected by source validation."
+    "student's teacher is still selected by source validation. The weights are never averaged, "
+    "even for a method that averages them, such as SWAD."
 )
 
 

@@ -34,9 +34,9 @@ def score_names(results: Results) -> list[str]:
 
 def interval_notes(results: Results) -> list[str]:
     steady = (
-        "The steady score is that of the weights averaged over the last half of training. No "
-        "checkpoint is chosen for it, which takes away that source of noise. A seed counts only "
-        "if all of its runs were stored with this score."
+        "The steady score is that of a moving average of the weights over half of training. No "
+        "checkpoint is chosen for it, which takes away that noise. It ignores a method's own "
+        "averaging, and counts only seeds whose runs were all stored with this score."
         if STEADY in score_names(results)
         else "These runs were stored without a steady score."
     )

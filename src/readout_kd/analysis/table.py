@@ -17,6 +17,11 @@ class Row(NamedTuple):
     cells: list[Cell]
     bold: frozenset[int] = frozenset()
 
+    @property
+    def continues(self) -> bool:
+        """Whether it is a further line about the row above."""
+        return self.cells[0] == ""
+
 
 @dataclass
 class Table:

@@ -34,8 +34,8 @@ def forest_figure(results: Results) -> Iterator[Plot]:
         ]
         for teacher in results.teachers
     }
-    if figure := _draw(results, lines, "Points in the claim's favour, on a new domain"):
-        yield Plot("paired_differences", f"The claims as paired differences. {BARS}", figure)
+    if figure := _draw(results, lines, "Points in favour, on a new domain"):
+        yield Plot("paired_differences", f"Each claim's paired difference. {BARS}", figure)
 
 
 def ladder_figure(results: Results) -> Iterator[Plot]:
@@ -80,7 +80,7 @@ def _draw(results: Results, lines: dict[str, list[Line]], axis: str) -> Figure |
                     if found.mean is not None:
                         (entries[group],) = axes.plot(found.mean, y, **style)
             axes.set_title(f"{SCORE_TITLES[score]}\n{wrapped(f'Teacher {teacher}', 38)}")
-            axes.set_yticks(range(len(own)), [wrapped(line.text, 28) for line in own])
+            axes.set_yticks(range(len(own)), [wrapped(line.text, 36) for line in own])
             axes.set_ylim(len(own) - 0.5, -0.5)
     if not entries:
         return None

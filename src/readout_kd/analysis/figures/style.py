@@ -36,10 +36,12 @@ class Plot(NamedTuple):
 
 
 def marks(index: int, joined: bool = True) -> dict[str, Any]:
+    # Once the colours repeat, each gets another marker and dash than it had.
+    shifted = index + index // len(COLOURS)
     return {
-        "color": COLOURS[index % 8],
-        "marker": MARKERS[index % 8],
-        "linestyle": DASHES[index % 4] if joined else "",
+        "color": COLOURS[index % len(COLOURS)],
+        "marker": MARKERS[shifted % len(MARKERS)],
+        "linestyle": DASHES[shifted % len(DASHES)] if joined else "",
     }
 
 
