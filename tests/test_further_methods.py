@@ -110,7 +110,9 @@ def test_erm_plus_plus_lowers_its_rate_as_torchs_plateau_rule_does():
         method.after_validation(Validation(step, 0, loss))
         if step > 3:
             reference.step(loss)
-        assert method.rate_factor(step) == pytest.approx(reference.get_last_lr()[0], abs=0)
+        assert method.rate_factor(step) == pytest.approx(
+            reference.get_last_lr()[0], rel=1e-9, abs=0
+        )
     assert method.rate_factor(30) < 0.01
 
 

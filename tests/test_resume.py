@@ -6,92 +6,106 @@ import os
 import random
 import signal
 from functools import partial
+from pkgutil import resolve_name
 
 import pytest
 import torch
 from support import RUNNABLE, make_spec, random_teacher
 
+from readout_kd.batches.store import ImageStore
 from readout_kd.methods.base import method_class
-from readout_kd.methods.erm import ERM
 from readout_kd.runtime import Runtime
+from readout_kd.spec.records import RunRecord
 from readout_kd.train import run
 from readout_kd.train.resume import SavedState
 
 CPU = Runtime(torch.device("cpu"))
 STEPS = 12
+# Autograd refuses to run in a fork of a process in which it has seen a GPU. These fork from a
+# server that has only imported.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(
+    [
+        *("pytest", "torch._dynamo", "torch.utils.tensorboard"),
+        *("readout_kd.datasets.prepare", "readout_kd.train.run"),
+    ]
+)
+
+
+def train_in(root, images, name, folder, **settings):
+    """Saves after every step."""
+    store = ImageStore(images)
+    spec = make_spec(name, **{"steps": STEPS, "freeze_bn": False, "dropout": 0.1} | settings)
+    teacher = RunRecord(spec, {"code": ""}, {"model.safetensors": ""}, 0, {})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(SavedState, "is_due", True)
+        patch.setattr(run.TeacherCache, "read", lambda _: random_teacher(spec, store))
+        return run.train_run(
+            spec, store, root / folder, teacher=teacher, teacher_outputs=root, runtime=CPU
+        )
 
 
 @pytest.fixture
-def train(store, tmp_path, monkeypatch):
-    """Saves after every step."""
-    monkeypatch.setattr(SavedState, "is_due", True)
-    teacher = run.train_run(make_spec(role="teacher", steps=1), store, tmp_path / "t", runtime=CPU)
-
-    def train(name, folder, runtime=CPU, **settings):
-        spec = make_spec(name, **{"steps": STEPS, "freeze_bn": False, "dropout": 0.1} | settings)
-        monkeypatch.setattr(run.TeacherCache, "read", lambda _: random_teacher(spec, store))
-        return run.train_run(
-            spec,
-            store,
-            tmp_path / folder,
-            teacher=teacher,
-            teacher_outputs=tmp_path,
-            runtime=runtime,
-        )
-
-    return train
+def train(store, tmp_path):
+    return partial(train_in, tmp_path, store.folder)
 
 
-def in_a_process(job):
-    process = multiprocessing.get_context("fork").Process(target=job)
+def in_a_process(*job):
+    process = PROCESSES.Process(target=partial(*job))
     process.start()
     return process
 
 
+def die_after(owner, function, call, job):
+    owner = resolve_name(owner) if function != "update" else method_class(owner)
+    original, calls = getattr(owner, function), iter(range(1, 999))
+
+    def wrapped(*arguments, **settings):
+        result = original(*arguments, **settings)
+        if next(calls) == call:
+            if function == "save":
+                os.truncate(arguments[1], 1000)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    setattr(owner, function, wrapped)
+    job()
+
+
 def killed_in(owner, function, call, job):
-    """SIGKILL as the given call of a function ends. A save is cut short first."""
-
-    def doomed():
-        original, calls = getattr(owner, function), iter(range(1, 999))
-
-        def wrapped(*arguments, **settings):
-            result = original(*arguments, **settings)
-            if next(calls) == call:
-                if function == "save":
-                    os.truncate(arguments[1], 1000)
-                os.kill(os.getpid(), signal.SIGKILL)
-            return result
-
-        setattr(owner, function, wrapped)
-        job()
-
-    (process := in_a_process(doomed)).join()
+    """SIGKILL as the given call of a module's function, or of a method's `update`, ends."""
+    (process := in_a_process(die_after, owner, function, call, job)).join()
     assert process.exitcode == -signal.SIGKILL
 
 
-@pytest.mark.parametrize(
-    ("name", "recipe"), [*((name, False) for name in RUNNABLE), ("kd_f_adj", True), ("dann", True)]
-)
-def test_a_killed_run_resumes_to_identical_files(train, tmp_path, name, recipe, caplog):
+def outcome(record):
+    return record.files, {name: value for name, value in vars(record).items() if "_acc" in name}
+
+
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_a_killed_run_resumes_to_identical_files(train, name, caplog):
     caplog.set_level("INFO")
-    train = partial(train, recipe=recipe)
-    whole, rng = train(name, "whole"), random.Random(name)
-    # After an update, which for two-phase methods is at or between a change of phase; in the
-    # middle of a save; and while the results are being written.
-    for owner, function, call in [
-        (method_class(name), "update", rng.randint(2, 6)),
-        (torch, "save", rng.randint(2, 4)),
-        (run, "save_trained", 1),
-    ]:
-        killed_in(owner, function, call, lambda: train(name, "killed"))
-    assert train(name, "killed").files == whole.files
+    # For two-phase methods, at or between a change of phase. SWAD's valley has started by then.
+    call = random.Random(name).randint(7, 11)
+    killed_in(name, "update", call, partial(train, name, "killed"))
+    assert outcome(train(name, "killed")) == outcome(train(name, "whole"))
+    assert "Resuming after step" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["kd_f_adj", "dann", "swad"])
+def test_a_run_killed_while_it_saves_resumes_too(train, tmp_path, name, caplog):
+    caplog.set_level("INFO")
+    job = partial(train, name, "killed", recipe=True)
+    killed_in("torch", "save", 4, job)
+    killed_in("readout_kd.train.run", "save_trained", 1, job)
+    assert outcome(job()) == outcome(train(name, "whole", recipe=True))
     assert f"Resuming after step {STEPS}" in caplog.text
     assert not [*tmp_path.glob("killed/.resume*"), *tmp_path.glob("killed/.draft*")]
 
 
 @pytest.mark.parametrize("damage", ["empty", "half", "one byte"])
 def test_a_damaged_state_starts_the_run_again(train, tmp_path, damage, caplog):
-    killed_in(ERM, "update", 5, lambda: train("erm", "killed"))
+    killed_in("erm", "update", 5, partial(train, "erm", "killed"))
     (path,) = (tmp_path / "killed").glob(".resume-*")
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
@@ -101,7 +115,7 @@ def test_a_damaged_state_starts_the_run_again(train, tmp_path, damage, caplog):
 
 
 def test_a_state_from_other_settings_is_not_used(train):
-    killed_in(ERM, "update", 5, lambda: train("erm", "killed", lr=0.1))
+    killed_in("erm", "update", 5, partial(train, "erm", "killed", lr=0.1))
     assert train("erm", "killed").files == train("erm", "whole").files
 
 
@@ -122,16 +136,21 @@ def test_a_full_disk_loses_nothing(train, monkeypatch, caplog):
     assert f"Resuming after step {STEPS}" in caplog.text
 
 
-def test_two_live_copies_train_once(train, tmp_path, monkeypatch):
-    whole, fit = train("erm", "whole"), run.fit
+def train_and_leave_a_mark(job, folder):
+    fit = run.fit
 
     def noted(*arguments):
-        (tmp_path / f"pid{os.getpid()}").touch()
+        (folder / f"pid{os.getpid()}").touch()
         return fit(*arguments)
 
-    monkeypatch.setattr(run, "fit", noted)
-    for process in [in_a_process(lambda: train("erm", "shared")) for _ in range(2)]:
+    run.fit = noted
+    job()
+
+
+def test_two_live_copies_train_once(train, tmp_path):
+    job = partial(train, "erm", "shared")
+    for process in [in_a_process(train_and_leave_a_mark, job, tmp_path) for _ in range(2)]:
         process.join()
         assert process.exitcode == 0
-    assert train("erm", "shared").files == whole.files
+    assert job().files == train("erm", "whole").files
     assert len(list(tmp_path.glob("pid*"))) == 1

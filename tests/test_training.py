@@ -30,6 +30,7 @@ from readout_kd.batches.teacher_cache import TeacherCache
 from readout_kd.datasets.source import Source
 from readout_kd.deploy.predict import open_classifier, predict_files
 from readout_kd.errors import UserError
+from readout_kd.methods.base import Batch
 from readout_kd.plan.selection import describe_selection
 from readout_kd.runtime import Runtime
 from readout_kd.spec.catalog import ALGORITHMS, METHODS
@@ -80,7 +81,11 @@ def test_the_held_out_domain_changes_no_weight_and_no_selection(tmp_path, train,
         assert record.files["model.safetensors"] == other.files["model.safetensors"], name
         assert (record.val_acc, record.selected) == (other.val_acc, other.selected)
     assert any(record.test_acc != second[name].test_acc for name, record in first.items())
-    assert len({record.files["model.safetensors"] for record in first.values()}) >= len(first) - 1
+    # `best_dg` repeats a teacher's run. All the others differ.
+    by_model = {}
+    for name in first.keys() - {"best_dg"}:
+        by_model.setdefault(first[name].files["model.safetensors"], []).append(name)
+    assert not [names for names in by_model.values() if len(names) > 1]
 
 
 def test_the_seed_decides_the_result(store, tmp_path):
@@ -211,17 +216,34 @@ def test_streamed_and_resident_images_train_alike(store):
     torch.testing.assert_close(*states, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("size", [8, 16, 32, 64])
-def test_the_default_precision_gives_fp32s_gradients(store, tmp_path, size):
-    spec, gradients = make_spec(size=size, steps=1), []
-    store = make_store(store.folder.parent / "images", tmp_path, size)
-    for runtime in (Runtime.detect(spec), CPU):
-        method = build_method(spec, store, None, runtime)
-        randomise_norms(method)
-        list(run_steps(method, Feed(store, runtime), spec.stream))
-        gradients.append([parameter.grad.cpu() for parameter in method.parameters()])
-    for ours, exact in zip(*gradients, strict=True):
-        assert (ours - exact).norm() < 0.5 * exact.norm()
+@pytest.mark.parametrize(("size", "bf16"), [(8, None), (16, None), (32, None), (64, True)])
+def test_gradients_are_as_exact_as_plain_timms(store, size, bf16):
+    """Against float64. On a CPU, images under 64 pixels must get fp32 by default."""
+    spec = make_spec(size=size)
+    runtime = replace(CPU, bf16=True) if bf16 else Runtime.detect(spec)
+    if runtime.on_gpu:
+        pytest.skip("This is about a CPU's kernels.")
+    method = randomise_norms(build_method(spec, store, None, runtime))
+    network, images, labels = method.network, torch.rand(12, 3, size, size), torch.arange(12) % 3
+
+    def plain_gradients(dtype, autocast=False):
+        model = timm.create_model(spec.model, num_classes=3).eval()
+        model.load_state_dict(network.model.state_dict())
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            logits = model.to(dtype)(((images - network.mean) / network.std).to(dtype))
+        torch.nn.functional.cross_entropy(logits.to(dtype), labels).backward()
+        return [parameter.grad for parameter in model.parameters()]
+
+    exact = plain_gradients(torch.float64)
+
+    def errors(found):
+        return np.array([(f - e).norm() / e.norm() for f, e in zip(found, exact, strict=True)])
+
+    allowed = 2 * errors(plain_gradients(torch.float32, autocast=True)) if bf16 else np.array(1e-4)
+    method.update("network", Batch(images, labels))
+    ours = errors([parameter.grad for parameter in network.parameters()])
+    assert np.median(ours) < np.median(allowed)
+    assert ours.max() < allowed.max()
 
 
 def test_mldg_looks_ahead_in_bf16_too(store, tmp_path):

@@ -41,7 +41,8 @@ class Network(nn.Module):
         self.has_dropout = getattr(model, "drop_rate", 0) > 0 or any(
             isinstance(module, nn.Dropout) and module.p > 0 for module in model.modules()
         )
-        self._classified: list[Tensor] = []
+        # Collects the classifier's input, while the head runs.
+        self._classified: list[Tensor] | None = None
         if self.has_dropout:
             heads = model.get_classifier()
             head = heads[0] if isinstance(heads, tuple) else heads
@@ -120,12 +121,16 @@ class Network(nn.Module):
 
     def _head(self, body: Tensor) -> tuple[Tensor, Tensor]:
         """The logits, and the very features that they were computed from."""
-        logits = self.model.forward_head(body)
         if self.has_dropout:
-            return logits, self._classified.pop().flatten(1)
+            self._classified = []
+            logits, features = self.model.forward_head(body), self._classified[-1]
+            self._classified = None
+            return logits, features.flatten(1)
+        logits = self.model.forward_head(body)
         # Without dropout a second pass gives the same values. Sharing the first would change how
         # gradients round, and so every stored run that uses features.
         return logits, self.model.forward_head(body, pre_logits=True).flatten(1)
 
     def _note_features(self, classifier: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        self._classified[:] = inputs[:1]
+        if self._classified is not None:
+            self._classified.append(inputs[0])

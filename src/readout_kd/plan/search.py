@@ -12,7 +12,7 @@ from readout_kd.spec.settings import Fold
 from readout_kd.util.files import digest
 
 # Where each method's draws start in the trial's random numbers. Stored runs depend on these.
-NUMBERS_SKIPPED = {"dann": 1, "cdann": 1, "groupdro": 8, "mixup": 9, "mldg": 10}
+NUMBERS_SKIPPED = {"dann": 1, "cdann": 1, "groupdro": 7, "mixup": 8, "mldg": 9}
 
 
 def draw_trial(fold: Fold, method: str, trial: int) -> tuple[dict[str, Any], dict[str, Any]]:
