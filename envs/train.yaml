@@ -2,18 +2,20 @@
 channels: [conda-forge]
 dependencies:
   - python=3.11
-  - filelock>=3.15
+  - filelock>=3.15.1
   - matplotlib-base>=3.9
-  - numpy>=2.0
-  - pillow>=11
+  - numpy>=2.4.5
+  - pillow>=11.3
   - tqdm>=4.66
   - pip
   # Conda would install a CPU build on a login node, which has no GPU.
   - pip:
-      - onnx-ir>=0.1.12
+      - huggingface-hub>=1.27
+      - onnx-ir>=0.1.16
       - onnxruntime>=1.20
-      - onnxscript>=0.5
+      - onnxscript>=0.6
       - safetensors>=0.4
-      - timm>=1.0.20,<2
+      - timm>=1.0.21,<2
       - torch>=2.11,<3
       - torchvision>=0.26
+      - urllib3>=2.6.3

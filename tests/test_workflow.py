@@ -190,7 +190,7 @@ def test_the_papers_dry_run_lists_every_job_without_torch(tmp_path):
         "train_teacher": 768,
         "select_teacher": 96,
         "teacher_outputs": 192,
-        "train_student": 720,
+        "train_student": 1200,
     }.items():
         assert re.search(rf"^{rule} +{count}$", output, re.M)
 
