@@ -5,7 +5,8 @@ import numpy as np
 from readout_kd.config.experiment import read_experiment
 from readout_kd.plan.grid import Plan, description_path, teacher_fold_of
 from readout_kd.plan.status import Status
-from readout_kd.runs.identity import run_inputs
+from readout_kd.runs.code import preparation_edits
+from readout_kd.runs.identity import known, run_inputs
 from readout_kd.spec.entries import has_forecaster
 from readout_kd.spec.records import RunRecord, best_by_validation
 from readout_kd.util.files import file_digest, write_json
@@ -60,7 +61,8 @@ def write_results(
             teacher = best_by_validation(
                 records[run] for run in plan.candidates[teacher_fold_of(spec)]
             )
-        inputs = {k: v for k, v in run_inputs(spec, spec.fold.dataset, "", teacher).items() if v}
+        dataset = spec.fold.dataset
+        inputs = known(run_inputs(spec, dataset, preparation_edits(dataset), teacher))
         files = {name: file_digest(folder / name) for name in ("history.csv", "predictions.npz")}
         files["model.safetensors"] = f"{spec.name} {val_acc}"
         records[spec] = RunRecord(

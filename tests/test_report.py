@@ -334,6 +334,7 @@ def test_a_labelled_entry_set_beside_the_paper_shows_how_it_differs():
 
 def test_notices_come_before_any_figure(monkeypatch, caplog):
     write_results(CONFIG, DOMAINS, scores)
+    assert not Results(read_experiment(CONFIG)).status.notices
     add_notice(monkeypatch, "Two versions of the code.")
     write_report(CONFIG)
     assert "Two versions" in (ROOT / "report.html").read_text().partition("<h2")[0]
