@@ -54,11 +54,19 @@ def read(tmp_path):
         text(header=("File Name", "Class", "Site")),
         text(header=(" PATH ", "Label ", "domain")),
         text() + text(),
+        text().replace("007,north", "007,North.").replace("NA,south", "NA,ｓｏｕｔｈ"),
         text(rows=ROWS[::-1]),
     ],
 )
 def test_a_table_as_saved_reads_as_a_clean_one(read, content):
     assert read(content).samples == EXPECTED
+
+
+def test_labels_that_differ_by_a_kind_of_space_are_one_and_by_case_two(read):
+    labels = ["a b", "a b", "a\xa0b", "a  b", "C", "C", "c", "Ｃ"]
+    rows = [(path, label) for (path, *_), label in zip(ROWS, labels, strict=True)]
+    counts = read(text(header=("path", "label"), rows=rows)).counts
+    assert counts == {"all": {"C": 3, "a b": 4, "c": 1}}
 
 
 def test_columns_by_name_number_and_pattern(read):

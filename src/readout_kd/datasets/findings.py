@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from readout_kd.datasets.listing import HIDDEN, UNSEEN_CLASS, some_of
-from readout_kd.util.names import name_key
+from readout_kd.datasets.spellings import loose_key
 
 Description = dict[str, Any]
 
@@ -154,10 +154,11 @@ def _as_read(description: Description) -> Iterator[Finding]:
     yield Finding("Spellings read as one name", [f"{n}: {', '.join(s)}" for n, s in merged.items()])
     alike = defaultdict(list)
     for label in description["classes"]:
-        alike[name_key(label)].append(label)
+        alike[loose_key(label)].append(label)
     yield Finding(
-        "Names that differ only in case or spacing are read as different classes",
-        [" and ".join(labels) for labels in alike.values() if len(labels) > 1],
+        "Names that differ only in case, spacing or punctuation are read as different classes",
+        [" and ".join(map(repr, labels)) for labels in alike.values() if len(labels) > 1],
+        serious=True,
     )
     yield Finding("Truncated JPEGs, read as far as they go", description["repaired"])
     yield Finding(

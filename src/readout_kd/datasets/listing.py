@@ -41,6 +41,7 @@ class Listing:
     merged: dict[str, list[str]] = field(default_factory=dict)
     # How the rows were found, such as "folders as split/class".
     read_as: str = ""
+    from_table: bool = False
     unused_columns: list[str] = field(default_factory=list)
 
     @property

@@ -8,17 +8,22 @@ from readout_kd.datasets.builtin import BuiltIn
 from readout_kd.datasets.listing import Listing
 from readout_kd.util.names import find_name, name_key
 
+# Full-width letters, and characters of no width.
+KEYBOARD_VARIANTS = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | dict.fromkeys(
+    (0x200B, 0xFEFF)
+)
+
 
 def unify_spellings(listing: Listing, benchmark: BuiltIn | None) -> None:
     """`Dog` in one domain is `dog` in another. Side by side, `A` and `a` are two classes."""
-    places = {(s.domain, s.split, s.label) for s in listing.samples}
-    domains = _commonest([(domain, split) for domain, split, _ in places], set(), listing)
+    places = Counter((s.domain, s.split, s.label) for s in listing.samples)
+    domains = _commonest([(own[0], own[1], n) for own, n in places.items()], set(), listing)
     side_by_side = defaultdict(set)
     for domain, split, label in places:
         if split != "test":
-            side_by_side[domains[domain], split, name_key(label)].add(_shown(label))
+            side_by_side[domains[domain], split, loose_key(label)].add(_as_typed(label))
     distinct = {key for (_, _, key), names in side_by_side.items() if len(names) > 1}
-    classes = _commonest([(label, split) for _, split, label in places], distinct, listing)
+    classes = _commonest([(own[2], own[1], n) for own, n in places.items()], distinct, listing)
     if benchmark:
         _use_published_names(domains, classes, benchmark)
     if any(old != new for names in (domains, classes) for old, new in names.items()):
@@ -29,14 +34,17 @@ def unify_spellings(listing: Listing, benchmark: BuiltIn | None) -> None:
 
 
 def _commonest(
-    uses: Iterable[tuple[str, str | None]], distinct: set[str], listing: Listing
+    uses: Iterable[tuple[str, str | None, int]], distinct: set[str], listing: Listing
 ) -> dict[str, str]:
-    """Maps each spelling to the commonest one of the same name."""
+    """Maps each spelling to the one that most folders, or most of a table's rows, have."""
+    by_images = listing.from_table
     groups: dict[str, Counter[str]] = defaultdict(Counter)
-    for name, split in uses:
-        key = name_key(name)
+    for name, split, images in uses:
+        key = loose_key(name)
         # The test split has no say, since names set the order of the classes.
-        groups[_shown(name) if key in distinct else key][name] += split != "test"
+        groups[_as_typed(name) if key in distinct else key][name] += (split != "test") * (
+            images if by_images else 1
+        )
     chosen: dict[str, str] = {}
     for group in groups.values():
         shown = _shown(max(group, key=lambda name: (group[name], name)))
@@ -45,6 +53,15 @@ def _commonest(
             listing.merged[shown] = sorted(group)
     listing.merged = dict(sorted(listing.merged.items()))
     return chosen
+
+
+def loose_key(name: str) -> str:
+    return name_key(_as_typed(name).rstrip(".,;") or name)
+
+
+def _as_typed(name: str) -> str:
+    """Without what only tells keyboards apart: kinds of space, and the width of letters."""
+    return " ".join(_shown(name).translate(KEYBOARD_VARIANTS).split())
 
 
 def _shown(name: str) -> str:

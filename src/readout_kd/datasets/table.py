@@ -24,7 +24,7 @@ def read_table(
     """`folder` is the table's own. `locate` gives a path's spelling on disk, if it is there."""
     columns = find_columns(cells.header, reading.columns)
     used = ", ".join(f"'{cells.header[index]}' as {role}" for role, index in columns.items())
-    listing.read_as = f"a table with {used}"
+    listing.read_as, listing.from_table = f"a table with {used}", True
     listing.unused_columns = [
         name for index, name in enumerate(cells.header) if name and index not in columns.values()
     ]
