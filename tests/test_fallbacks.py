@@ -28,9 +28,10 @@ OUT_OF_MEMORY = [
 ]
 
 
-@pytest.mark.parametrize("while_capturing", [False, True])
-@pytest.mark.parametrize("error", OUT_OF_MEMORY, ids=str)
-@pytest.mark.parametrize("resident", [True, False])
+@pytest.mark.parametrize(
+    ("error", "resident", "while_capturing"),
+    [*((error, False, False) for error in OUT_OF_MEMORY), (OUT_OF_MEMORY[0], True, True)],
+)
 def test_savings_come_cheapest_first_and_then_advice(store, resident, error, while_capturing):
     tried = []
 

@@ -35,7 +35,8 @@ def with_fallbacks(job: Callable[[Runtime], Result], runtime: Runtime) -> Result
             runtime = _plainer(runtime, error)
         # Out here the traceback is gone, and with it the failed attempt's tensors.
         torch.compiler.reset()
-        _free_memory()
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def with_smaller_batches(job: Callable[[int], Result], batch_size: int) -> Result:
@@ -48,7 +49,7 @@ def with_smaller_batches(job: Callable[[int], Result], batch_size: int) -> Resul
                 raise
         batch_size //= 2
         log.debug("The GPU ran out of memory. Predicting %d images at a time.", batch_size)
-        _free_memory()
+        torch.cuda.empty_cache()
 
 
 def _plainer(runtime: Runtime, error: Exception) -> Runtime:
@@ -92,8 +93,3 @@ def _is_out_of_memory(error: BaseException | None) -> bool:
         or (isinstance(error, RuntimeError) and bool(OUT_OF_MEMORY.search(str(error))))
         or _is_out_of_memory(error.__context__)
     )
-
-
-def _free_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
