@@ -73,9 +73,10 @@ def on_cuda(tensor):
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=CUDA)
 
 
-def resnet18():
-    spec = make_spec(model="resnet18", size=SIZE)
-    return build_network(spec, create_model(spec.model, CLASSES, SIZE), Runtime(META))
+def resnet18(dropout=0.0):
+    spec = make_spec(model="resnet18", size=SIZE, dropout=dropout)
+    model = create_model(spec.model, CLASSES, SIZE, None, dropout)
+    return build_network(spec, model, Runtime(META))
 
 
 def count_graphs(function, *inputs):
@@ -94,8 +95,8 @@ def count_graphs(function, *inputs):
     return len(graphs)
 
 
-def network_graphs(stages):
-    network = resnet18()
+def network_graphs(stages, dropout):
+    network = resnet18(dropout)
     network.tap_stages(stages)
     network.bf16 = True
     for module in network.modules():
@@ -147,8 +148,8 @@ if __name__ == "__main__":
     batch = {name: on_cuda(tensor) for name, tensor in torch.load(sys.argv[1]).items()}
     found = {
         "graphs": {
-            "network": network_graphs(()),
-            "network with readouts": network_graphs((1, 2, 3, 4)),
+            "network": network_graphs((), dropout=0.0),
+            "readouts and dropout": network_graphs((1, 2, 3, 4), dropout=0.1),
             "augmentation": count_graphs(training_images, batch),
         },
         "augmentation": kernels(training_images, batch),

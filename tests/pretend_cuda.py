@@ -223,6 +223,7 @@ def pretend_cuda():
         "manual_seed_all": gpu.generator.manual_seed,
         "get_rng_state": gpu.generator.clone_state,
         "set_rng_state": gpu.generator.set_state,
+        "is_current_stream_capturing": lambda: gpu.recording is not None,
         "Stream": object,
         "stream": nullcontext,
         "CUDAGraph": lambda: Graph(gpu),

@@ -12,8 +12,7 @@ from updates import STEPS, train
 
 from readout_kd.methods.erm import ERM
 from readout_kd.runtime import Runtime
-from readout_kd.spec.catalog import matches_features
-from readout_kd.spec.entries import entry_of
+from readout_kd.spec.entries import entry_of, teacher_needs
 from readout_kd.train.resume import SavedState
 from readout_kd.train.run import train_run
 from readout_kd.train.teacher_outputs import store_teacher_outputs
@@ -96,7 +95,7 @@ def test_a_captured_run_resumes_to_the_weights_of_an_eager_one(
     if entry_of(spec.method).distils:
         folder, outputs = tmp_path / "teacher", tmp_path / "outputs"
         teacher = train_run(make_spec(role="teacher", steps=1), store, folder)
-        features = matches_features(spec.options)
+        features = "features" in teacher_needs(spec.method, spec.options)
         store_teacher_outputs(folder, spec.stream, store, outputs, features=features)
         arguments |= {"teacher": teacher, "teacher_outputs": outputs}
     eager = arguments | {"runtime": replace(captured, captured=False)}

@@ -23,7 +23,7 @@ def test_resnet18_compiles_with_no_graph_break_and_no_atomics(store, tmp_path):
     torch.save(batch, tmp_path / "batch.pt")
     program = [sys.executable, Path(__file__).with_name("h100_kernels.py"), tmp_path / "batch.pt"]
     found = json.loads(subprocess.check_output(program, text=True))
-    assert found["graphs"] == {"network": 1, "network with readouts": 1, "augmentation": 1}
+    assert found["graphs"] == {"network": 1, "readouts and dropout": 1, "augmentation": 1}
     for part in ("augmentation", "step"):
         assert found[part]["kernels"] > 0
         assert found[part]["atomics"] == 0, part
