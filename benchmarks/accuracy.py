@@ -25,6 +25,8 @@ TRAIN = {"steps": STEPS, "batch_per_domain": 12, "eval_every": 100}
 
 
 def run(inputs: Inputs, seeds: range) -> None:
+    # Only a built-in dataset is sure to get DomainBed's splits, which the baseline uses.
+    inputs = replace(inputs, dataset="pacs")
     heading(
         f"Held-out accuracy over all folds: {SIZE} px, {TRAIN}, {len(seeds)} seeds",
         *("Algorithm", "Baseline", "Ours", "Difference, with its paired 95% interval", "By seed"),

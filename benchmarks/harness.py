@@ -29,11 +29,11 @@ class Inputs:
     scratch: Path
     # The student's. Only the accuracy comparison needs real ones.
     weights: Path | None = None
+    dataset: str = "benchmark"
 
     def store(self, size: int) -> ImageStore:
-        if not (folder := self.scratch / f"store{size}").exists():
-            # A built-in name keeps DomainBed's splits, which the baseline uses too.
-            prepare(Source("pacs", self.data), size, folder, CORES)
+        if not (folder := self.scratch / f"{self.dataset}{size}").exists():
+            prepare(Source(self.dataset, self.data), size, folder, CORES)
         return ImageStore(folder)
 
     def spec(self, method: str, model: str = STUDENT, size: int = 224, **train: Any) -> RunSpec:
