@@ -81,11 +81,9 @@ def test_the_held_out_domain_changes_no_weight_and_no_selection(tmp_path, train,
         assert record.files["model.safetensors"] == other.files["model.safetensors"], name
         assert (record.val_acc, record.selected) == (other.val_acc, other.selected)
     assert any(record.test_acc != second[name].test_acc for name, record in first.items())
-    # `best_dg` repeats a teacher's run. All the others differ.
-    by_model = {}
-    for name in first.keys() - {"best_dg"}:
-        by_model.setdefault(first[name].files["model.safetensors"], []).append(name)
-    assert not [names for names in by_model.values() if len(names) > 1]
+    # `best_dg` repeats a teacher's run, and so few steps of ERM++ are just an average of ERM's.
+    distinct = first.keys() - {"best_dg", "erm_plus_plus"}
+    assert len({first[name].files["model.safetensors"] for name in distinct}) == len(distinct)
 
 
 def test_the_seed_decides_the_result(store, tmp_path):
