@@ -76,6 +76,19 @@ def test_a_run_gives_its_reference_losses(case, inputs, tmp_path):
     assert found["logits"] == pytest.approx(reference[case]["logits"], abs=1e-3), advice
 
 
+@pytest.mark.parametrize(
+    ("setup", "version"),
+    [
+        ("self.count = 0", 1),
+        ("self.own = nn.Linear(2, 2)", 4),
+        ("self.o = self.adam(nn.PReLU())", 1),
+    ],
+)
+def test_a_users_method_changes_only_if_a_module_of_its_own_lay_idle(tmp_path, setup, version):
+    (path := tmp_path / "mine.py").write_text(f"class A(ERM):\n def setup(self):\n  {setup}")
+    assert numerics_version(make_spec(str(path))) == version
+
+
 def test_the_lock_is_of_this_code():
     assert json.loads(code.LOCK.read_text()) == shipped_digests(), "Run `make lock`."
 

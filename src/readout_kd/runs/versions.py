@@ -3,9 +3,14 @@
 Add one whenever a change moves a reference loss in `tests/test_numerics.py`.
 """
 
+import ast
+import re
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 
-from readout_kd.spec.entries import entry_of
+from readout_kd.runs.imports import syntax_tree
+from readout_kd.spec.entries import entry_of, is_users_file
 from readout_kd.spec.settings import RunSpec
 
 FIRST = 1
@@ -24,7 +29,25 @@ def _looks_ahead_at_other_rates(spec: RunSpec) -> bool:
     return bool(varied) and "MLDG" in entry_of(spec.method).classes
 
 
-CHANGES: dict[int, Callable[[RunSpec], bool]] = {2: _has_dropout, 3: _looks_ahead_at_other_rates}
+def _left_a_module_untrained(spec: RunSpec) -> bool:
+    """What a user's `setup` adds now trains, even if the file gives it to no optimizer."""
+    if not is_users_file(spec.method):
+        return False
+    words = _words_in(Path(spec.method))
+    adds = "setup" in words and words & {"nn", "Parameter", "deepcopy"}
+    return bool(adds) and not words & {"adam", "Adam", "add_param_group", "requires_grad_"}
+
+
+@cache
+def _words_in(path: Path) -> set[str]:
+    return set(re.findall(r"\w+", ast.unparse(syntax_tree(path))))
+
+
+CHANGES: dict[int, Callable[[RunSpec], bool]] = {
+    2: _has_dropout,
+    3: _looks_ahead_at_other_rates,
+    4: _left_a_module_untrained,
+}
 
 
 def numerics_version(spec: RunSpec) -> int:
