@@ -4,17 +4,7 @@ import ast
 from dataclasses import replace
 from pathlib import Path
 
-from readout_kd.spec.declarations import (
-    Entry,
-    Part,
-    assignments,
-    base_names,
-    classes_in,
-    read_entry,
-)
-from readout_kd.spec.options import MethodOptions, Strict, bounded
-
-__all__ = ["Entry", "Part", "Strict", "bounded"]
+from readout_kd.spec.declarations import Entry, assignments, base_names, classes_in, read_entry
 
 FOLDER = Path(__file__).parent.parent / "methods"
 # Has no code of its own: it runs whichever algorithm selection chose for the teacher.
@@ -58,9 +48,3 @@ METHODS = {
     BEST_DG: Entry("Best DG", "", cost=max(entry.cost for entry in ALL_ALGORITHMS.values())),
     **_WITH_CODE,
 }
-
-NoOptions = MethodOptions
-
-
-def matches_features(options: Strict) -> bool:
-    return bool(vars(options).get("feature_weight"))
