@@ -8,7 +8,14 @@ import pytest
 import yaml
 from listings import arrange, names
 
-from readout_kd.datasets.listing import COMPANIONS, EXCLUDED, HIDDEN, UNLABELLED, UNSEEN_CLASS
+from readout_kd.datasets.listing import (
+    COMPANIONS,
+    EXCLUDED,
+    HIDDEN,
+    REPEATED_SPLITS,
+    UNLABELLED,
+    UNSEEN_CLASS,
+)
 from readout_kd.errors import UserError
 
 PETS = {"cat": 3, "dog": 3}
@@ -21,6 +28,7 @@ SPLIT_NAMES = [
     ("train_images", "valid_images", "test_images"),
     ("TrainSet", "dev", "eval"),
     ("cars-train", "cars-eval", "cars-test"),
+    ("Train Data", "val_small", "Test Data (new)"),
 ]
 
 
@@ -111,6 +119,11 @@ def test_folders_inside_a_class_belong_to_it():
         (names("a/train/cat", "a/train/dog", "b/train/cat"), names("a/test", count=50), UNLABELLED),
         (names("train/cat", "train/dog"), names("test/unknown"), UNSEEN_CLASS),
         (CLEAN, names("a/.NET"), HIDDEN),
+        (
+            names("train/cat", "train/dog", "val/cat"),
+            names("full/cat", "full/dog"),
+            REPEATED_SPLITS,
+        ),
         (CLEAN, ["a/cat/0_mask.png", "a/cat/1.thumb.jpg", "b/dog/thumb_2.jpg"], COMPANIONS),
         (CLEAN, names("a/cat/thumbnails"), COMPANIONS),
         (names("cat/images", "dog/images"), names("cat/masks", "dog/masks"), COMPANIONS),
@@ -143,6 +156,7 @@ def test_exclude(pattern):
         (names("a/train/dog", "a/cat", "b/dog", "b/cat"), "these are splits: train"),
         (names("cat", "dog", "test"), "these are splits: test"),
         ([*CLEAN, *names("test/cat", "test/dog")], "these are splits: test"),
+        (names("cars_train/a", "cars_test/a", "extra/a", "extra/b"), "these are splits: cars_test"),
         (names("images_001", "images_002"), "don't look like classes"),
         ([*CLEAN, *names("masks/cat", "masks/dog")], r"exclude: \[masks\]"),
         ([*CLEAN, *(name.replace("jpg", "png") for name in CLEAN)], "may be its mask"),

@@ -1,7 +1,7 @@
 """Masks and thumbnails, which lie beside images and are not examples themselves."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from readout_kd.datasets.listing import COMPANIONS, Listing
@@ -24,7 +24,7 @@ BEFORE = re.compile(rf"(?:{WORDS})[_ .-](.+)", re.IGNORECASE)
 
 def without_companions(tree: Tree, listing: Listing) -> Tree:
     """A name alone isn't enough: `mask` may be a class."""
-    parents = {path[:depth] for path in tree for depth in _image_depths(path)}
+    parents = _parents_of_image_folders(tree)
     kept: Tree = {}
     for path, files in tree.items():
         companions = {name for name in files if _marked(name)}
@@ -71,8 +71,17 @@ def ask_about_companions(tree: Tree) -> None:
         )
 
 
-def _image_depths(path: Folders) -> Iterator[int]:
-    return (depth for depth, name in enumerate(path) if name_key(name) in IMAGE_FOLDERS)
+def _parents_of_image_folders(tree: Tree) -> set[Folders]:
+    """The folders that hold one such as `images`, and beside it only ones such as `masks`."""
+    inside = defaultdict(set)
+    for path in tree:
+        for depth, name in enumerate(path):
+            inside[path[:depth]].add(name_key(name))
+    return {
+        parent
+        for parent, keys in inside.items()
+        if keys & IMAGE_FOLDERS and all(map(FOLDER.fullmatch, keys - IMAGE_FOLDERS))
+    }
 
 
 def _companion_depths(path: Folders) -> Iterator[int]:

@@ -74,8 +74,10 @@ def decode_dataset(source: Source, image_size: int, images: Path, workers: int) 
     # Each deep image was scaled by a range of its own, since its domain's wasn't known yet.
     deep = {row: outcome.extremes for row, outcome in enumerate(outcomes) if outcome.extremes}
     by_domain = defaultdict(list)
+    trained_on = {sample.domain for sample in samples if sample.split != "test"}
     for row, found in deep.items():
-        if samples[row].split != "test":
+        # A test split must not change how its domain's training images look.
+        if samples[row].split != "test" or samples[row].domain not in trained_on:
             by_domain[samples[row].domain].append(found)
     ranges = {domain: shared_ranges(own) for domain, own in by_domain.items()}
     again = [

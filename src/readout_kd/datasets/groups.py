@@ -14,15 +14,17 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from readout_kd.batches.splits import Rows
-from readout_kd.datasets.likeness import Looks, are_copies
+from readout_kd.datasets.likeness import MAX_AVERAGE_HASH_DISTANCE, Looks, are_copies
 
-# Images are sorted by a sample of their hash's bits, this many times for each hash.
-SORTINGS = {"even": 20, "coarse": 4}
+# For each hash: how often images are sorted by a sample of its bits, and in how many of its bits
+# two neighbours may differ.
+SORTINGS = {"even": (20, 36), "coarse": (4, MAX_AVERAGE_HASH_DISTANCE)}
 KEY_BITS = 32
 # Images are compared only if their keys share this many leading bits.
 BUCKET_BITS = 12
 # Each is compared with this many neighbours on either side, in each subset.
 NEIGHBOURS = 2
+MAX_PAIRS_HELD = 2**20
 
 Pairs = NDArray[np.int64]
 
@@ -83,16 +85,24 @@ def _proposals(subsets: Rows, looks: Looks, across: bool) -> Iterator[Pairs]:
     if not len(rows) or (across and np.ptp(subsets) == 0):
         return
     rng = np.random.default_rng(0)
-    for name, count in SORTINGS.items():
-        bits = np.unpackbits(looks[name][rows].view(np.uint8), axis=1)
+    for name, (count, max_distance) in SORTINGS.items():
+        hashes = looks[name][rows]
+        bits, words = np.unpackbits(hashes.view(np.uint8), axis=1), hashes.T.copy()
         for _ in range(count):
             sampled = bits.take(rng.choice(bits.shape[1], KEY_BITS, replace=False), axis=1)
             keys = np.packbits(sampled, axis=1).view(">u4")[:, 0].astype(np.int64)
-            for pairs in _neighbours(keys, subsets[rows], across):
-                yield rows[pairs]
+            close = [np.empty((0, 2), np.int64)]
+            for one, other in _neighbours(keys, subsets[rows], across):
+                distance = sum(np.bitwise_count(word[one] ^ word[other]) for word in words)
+                near = np.flatnonzero(distance <= max_distance)
+                close.append(np.stack([one[near], other[near]], 1))
+                if sum(map(len, close)) > MAX_PAIRS_HELD:
+                    yield rows[np.concatenate(close)]
+                    del close[1:]
+            yield rows[np.concatenate(close)]
 
 
-def _neighbours(keys: Rows, subsets: Rows, across: bool) -> Iterator[Pairs]:
+def _neighbours(keys: Rows, subsets: Rows, across: bool) -> Iterator[tuple[Rows, Rows]]:
     buckets = keys >> (KEY_BITS - BUCKET_BITS)
     # A run is one subset's images in one bucket.
     runs, run_of = np.unique(buckets << 32 | subsets, return_inverse=True)
@@ -100,19 +110,23 @@ def _neighbours(keys: Rows, subsets: Rows, across: bool) -> Iterator[Pairs]:
     keys, run_of = keys[order], run_of[order]
     ordered = run_of << KEY_BITS | keys
 
-    def paired(own: Rows, found: Rows, offsets: range, ahead: int) -> Pairs:
-        own, others = np.repeat(own, len(offsets)), np.add.outer(found, offsets).ravel()
-        valid = (others < len(keys)) & (run_of[others % len(keys)] == run_of[own] + ahead)
-        return order[np.stack([own[valid], others[valid]], 1)]
-
     own = np.arange(len(keys))
     if not across:
-        yield paired(own, own, range(1, NEIGHBOURS + 1), 0)
+        for offset in range(1, NEIGHBOURS + 1):
+            inside = np.flatnonzero(run_of[:-offset] == run_of[offset:])
+            yield order[inside], order[inside + offset]
         return
-    for ahead in range(1, len(runs)):
-        own = own[run_of[own] + ahead < len(runs)]
-        own = own[runs[run_of[own] + ahead] >> 32 == runs[run_of[own]] >> 32]
-        if not len(own):
-            return
-        found = np.searchsorted(ordered, (run_of[own] + ahead) << KEY_BITS | keys[own])
-        yield paired(own, found, range(-NEIGHBOURS, NEIGHBOURS), ahead)
+    starts = np.searchsorted(run_of, np.arange(len(runs) + 1))
+    last_of_bucket = np.searchsorted(runs >> 32, runs >> 32, side="right") - 1
+    target = run_of + 1
+    while (left := target <= last_of_bucket[run_of[own]]).any():
+        own, target = own[left], target[left]
+        first, end = starts[target], starts[target + 1]
+        # A short run is compared whole.
+        long = np.flatnonzero(end - first > 2 * NEIGHBOURS)
+        found = np.searchsorted(ordered, target[long] << KEY_BITS | keys[own[long]])
+        first[long] = np.maximum(first[long], found - NEIGHBOURS)
+        for offset in range(2 * NEIGHBOURS):
+            inside = np.flatnonzero(first + offset < end)
+            yield order[own[inside]], order[first[inside] + offset]
+        target = target + 1

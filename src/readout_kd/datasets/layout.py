@@ -19,7 +19,7 @@ EXPECTED = """Images must lie as class/image, split/class/image or domain/class/
   sketches/cat/004.png
 If the labels are in a table, give the table's path as the dataset's."""
 
-UNLABELLED_FOLDER = re.compile(r"(unlabell?ed|nolabels?|unsorted)(images|data|set)?")
+UNLABELLED_FOLDER = re.compile(r"(unlabell?ed|nolabels?)(images|data|set)?")
 # Names that say when, where or in which batch pictures were taken, and seldom what they show.
 SERIES = re.compile(
     r"(19|20)\d\d([_.-]?\d\d){0,2}|(clip|video|vid|seq|sequence|session|batch|run|take|day|week"

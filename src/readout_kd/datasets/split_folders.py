@@ -7,7 +7,7 @@ from typing import NamedTuple
 from readout_kd.batches.splits import Split
 from readout_kd.datasets.companions import IMAGE_FOLDERS, Folders, Tree
 from readout_kd.datasets.listing import REPEATED_SPLITS, UNLABELLED, Listing, some_of
-from readout_kd.datasets.split_names import SplitName, plain_split, splits_of
+from readout_kd.datasets.split_names import SplitName, plain_split, plain_splits, splits_of
 from readout_kd.errors import UserError
 from readout_kd.util.names import name_key
 
@@ -59,11 +59,17 @@ class SplitFinder:
     ) -> dict[str, SplitName]:
         """Removes from `children` the folders that lie beside splits and are left out."""
         depth = len(here.folder) + 1
-        plain = {name: split for name in children if (split := plain_split(name))}
+        plain = plain_splits(children)
         flat = {name for name, inside in children.items() if max(map(len, inside)) == depth}
         unions = [name for name in children if name_key(name) in UNIONS]
         if unions and plain and not flat & set(unions):
-            return self._with_union(children, plain, unions[0])
+            if self._prefer_union or set(plain.values()) == {"test"}:
+                repeats = [name for name, split in plain.items() if split != "test"]
+                self._leave_out(children, repeats, REPEATED_SPLITS)
+                plain = {name: plain[name] for name in plain.keys() - repeats}
+                plain[unions[0]] = "train"
+            elif "train" in plain.values():
+                self._leave_out(children, unions, REPEATED_SPLITS)
         if len(set(plain.values())) > 1 and not flat >= plain.keys():
             loose = [name for name, inside in children.items() if len(inside) == 1]
             self._leave_out(children, set(loose) - plain.keys(), UNLABELLED)
@@ -86,16 +92,6 @@ class SplitFinder:
                 "as in `levels: [domain, class]`."
             )
         return {}
-
-    def _with_union(
-        self, children: dict[str, list[Folders]], plain: dict[str, Split], union: str
-    ) -> dict[str, SplitName]:
-        if self._prefer_union or "train" not in plain.values():
-            repeats, plain = [n for n, s in plain.items() if s != "test"], plain | {union: "train"}
-        else:
-            repeats = [union]
-        self._leave_out(children, repeats, REPEATED_SPLITS)
-        return {name: SplitName(split, "") for name, split in plain.items()}
 
     def _leave_out(
         self, children: dict[str, list[Folders]], names: Iterable[str], why: str

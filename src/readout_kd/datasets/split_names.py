@@ -1,6 +1,7 @@
 """The names that people give to training, validation and test splits."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple
@@ -48,6 +49,15 @@ def splits_of(names: Collection[str]) -> dict[str, SplitName] | None:
         found |= {name: found[name]._replace(split="validation") for name in evaluation}
     if len(found) < len(names) or len({split for split, _ in found.values()}) < 2:
         return None
-    if len({rest.lower() for _, rest in found.values()}) == 1:
-        return {name: split._replace(rest="") for name, split in found.items()}
-    return found
+    # `north_train` and `south_train` name domains too. `train` and `test_new` don't.
+    trained_on = {rest.lower() for split, rest in found.values() if split == "train"}
+    if len(trained_on) > 1 and all(rest for _, rest in found.values()):
+        return found
+    return {name: split._replace(rest="") for name, split in found.items()}
+
+
+def plain_splits(names: Collection[str]) -> dict[str, Split]:
+    """Those of the names that are surely splits: `Training`, or `cars_train` beside `cars_test`."""
+    found = {name: split for name in names if (split := split_name(name))}
+    kinds = Counter(rest for _, rest in set(found.values()))
+    return {name: split for name, (split, rest) in found.items() if not rest or kinds[rest] > 1}

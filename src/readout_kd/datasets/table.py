@@ -7,7 +7,7 @@ from readout_kd.batches.splits import Split
 from readout_kd.datasets.columns import PLACEHOLDER, find_columns, read_splits
 from readout_kd.datasets.listing import EXCLUDED, ONLY_DOMAIN, UNLABELLED, Listing, Sample, some_of
 from readout_kd.datasets.reading import Reading, Role, is_excluded
-from readout_kd.datasets.split_names import plain_split, splits_of
+from readout_kd.datasets.split_names import plain_splits, splits_of
 from readout_kd.datasets.table_text import Cells
 from readout_kd.errors import UserError
 
@@ -79,7 +79,7 @@ def take_splits_from_folders(listing: Listing) -> None:
             ]
             listing.read_as += ", and folders as splits"
             return
-        if {"train", "test"} <= set(map(plain_split, names)):
+        if {"train", "test"} <= set(plain_splits(names).values()):
             raise UserError(
                 f"Its images lie in {some_of(sorted(names))}, of which only some are splits. Add a "
                 "column `split`, or set `columns: {split: false}` to have them split afresh."
