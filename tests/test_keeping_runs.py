@@ -278,3 +278,12 @@ def test_a_live_copy_is_respected_and_a_dead_one_is_not(tmp_path):
     first.wait()
     (project.folder / "go").touch()
     assert trained(project.run(**slow)) == 1
+
+
+def test_a_cluster_job_does_not_look_at_the_dataset(project):
+    (folder,) = project.results.glob("students/*/*/*/erm")
+    dataset, held_out, _, _ = folder.parts[-4:]
+    shutil.rmtree(project.images)
+    job = f"train_student:dataset={dataset},held_out={held_out},seed=0,run=erm"
+    on_a_node = ("--target-jobs", job, "--allowed-rules", "train_student", "--mode", "remote")
+    assert "already done" in project.run(*on_a_node, "--force", **TAUGHT)

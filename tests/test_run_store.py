@@ -8,9 +8,9 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from made_up_runs import finish, planned
 from support import write_dataset
 
+from benchmarks.made_up_runs import finish, planned
 from readout_kd.plan.arrange import arrange
 from readout_kd.runs import live
 from readout_kd.runs.prune import prune

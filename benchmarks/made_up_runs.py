@@ -1,20 +1,24 @@
 """Finished runs that the planner takes for real ones, in the working folder, with no training."""
 
+from pathlib import Path
+from typing import Any
+
 from readout_kd.config.experiment import read_experiment
 from readout_kd.plan.arrange import arrange
 from readout_kd.plan.jobs import Jobs
 from readout_kd.plan.selection import select_teacher
 from readout_kd.runs import store
-from readout_kd.runs.identity import known
+from readout_kd.runs.identity import Inputs, known
 from readout_kd.spec.records import HISTORY, MODEL, PREDICTIONS, RECORD, RunRecord
+from readout_kd.spec.settings import RunSpec
 from readout_kd.util.files import digest, file_digest
 
 
-def planned(config):
+def planned(config: dict[str, Any]) -> Jobs:
     return Jobs(read_experiment(config))
 
 
-def finish(config):
+def finish(config: dict[str, Any]) -> None:
     """Does what the workflow does, with the jobs' own steps for storing and showing."""
     for role in ("teacher", "student"):
         jobs = planned(config)
@@ -28,7 +32,7 @@ def finish(config):
                 select_teacher(job.inputs["teachers"], path)
 
 
-def _make_up(spec, inputs, folder):
+def _make_up(spec: RunSpec, inputs: Inputs, folder: Path) -> None:
     store.begin(folder, training := store.training_folder(spec, inputs))
     for name in (HISTORY, PREDICTIONS, MODEL):
         (training / name).write_text(f"{name} {spec} {inputs}")
