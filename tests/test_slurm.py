@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -16,6 +16,7 @@ SLURM = str(Path(__file__).with_name("local-slurm"))
 QUICKLY = ["--slurm-init-seconds-before-status-checks", "2", "--seconds-between-status-checks", "2"]
 # How many of the `short` partition's one-minute limits the slow run needs. Try 5 by hand.
 LIMITS = float(os.getenv("SLURM_TEST_LIMITS", "1"))
+SLOW = {"teachers": [], "student": MODEL | {"steps": int(60 * LIMITS), "eval_every": 20}}
 METHOD = """
 import os, time
 from readout_kd.methods.erm import ERM
@@ -23,7 +24,7 @@ from readout_kd.methods.erm import ERM
 class Mine(ERM):
     def loss(self, batch):
         if "SLURM_JOB_ID" in os.environ:
-            {on_slurm}
+            time.sleep({seconds})
         return super().loss(batch)
 """
 
@@ -77,9 +78,33 @@ def submitted(project, *arguments, fails=False, **changes):
         process.kill()
 
 
-def write_methods(project, **on_slurm):
-    for name, line in on_slurm.items():
-        (project.folder / f"{name}.py").write_text(METHOD.format(on_slurm=line))
+@pytest.fixture(scope="module", autouse=True)
+def on_short(cluster, tmp_path_factory):
+    """A slow run and a stuck one on the `short` partition. They sleep while other tests run."""
+    project = cluster.project(tmp_path_factory.mktemp("short") / "cluster")
+    write_methods(project)
+    short = ["--retries", "0", "--default-resources", "slurm_partition=short"]
+    workflow = submitted(project, *short, fails=True, methods=["slow.py", "stuck.py"], **SLOW)
+    with ExitStack() as running:
+        wait_until(lambda: has_saved_state(project), running.enter_context(workflow), project)
+        yield project, running.close
+
+
+def write_methods(project):
+    for name, seconds in {"slow": 1, "stuck": 3600}.items():
+        (project.folder / f"{name}.py").write_text(METHOD.format(seconds=seconds))
+
+
+def wait_until(condition, process, project):
+    while not condition():
+        assert process.poll() is None, (project.folder / "output").read_text()
+        time.sleep(0.3)
+
+
+def has_saved_state(project):
+    # Unlike `glob`, `walk` doesn't mind a folder that a job removes meanwhile.
+    walked = os.walk(project.folder / "results")
+    return any(name.startswith(".resume-") for _, _, names in walked for name in names)
 
 
 def rule_of(job):
@@ -100,11 +125,8 @@ def test_a_cancelled_job_resumes_and_matches_a_local_run(cluster, tmp_path):
     }
     project, local = cluster.project(tmp_path / "cluster"), Project(tmp_path / "local")
     with submitted(project, "export", **changes) as process:
-        while not any(rule_of(job) == "train_student" for job in cluster.jobs(project)) or not list(
-            project.folder.glob("results/**/.resume-*")
-        ):
-            assert process.poll() is None, (project.folder / "output").read_text()
-            time.sleep(0.3)
+        wait_until(lambda: "train_student" in map(rule_of, cluster.jobs(project)), process, project)
+        wait_until(lambda: has_saved_state(project), process, project)
         cluster.call("run", "scancel", cluster.jobs(project)[-1]["JobId"])
         local.run(**changes)
 
@@ -126,26 +148,6 @@ def test_a_cancelled_job_resumes_and_matches_a_local_run(cluster, tmp_path):
     assert len(list(project.results.glob("export/**/model.onnx"))) == 1
 
 
-def test_only_a_run_that_makes_progress_outlasts_the_time_limit(cluster, tmp_path):
-    changes = {"teachers": [], "student": MODEL | {"steps": int(60 * LIMITS), "eval_every": 20}}
-    project, local = cluster.project(tmp_path / "cluster"), Project(tmp_path / "local")
-    for each in (project, local):
-        write_methods(each, slow="time.sleep(1)", stuck="time.sleep(3600)")
-    short = ["--retries", "0", "--default-resources", "slurm_partition=short"]
-    with submitted(project, *short, fails=True, methods=["slow.py", "stuck.py"], **changes):
-        local.run(methods=["slow.py"], **changes)
-
-    prepare, *students = cluster.jobs(project)
-    stuck, slow = sorted(students, key=lambda job: job["Comment"].endswith("slow"))
-    assert prepare["Partition"] == "main"
-    assert {(job["Partition"], job["TimeLimit"]) for job in students} == {("short", "00:01:00")}
-    assert (stuck["JobState"], stuck["Restarts"]) == ("TIMEOUT", "0")
-    assert slow["JobState"] == "COMPLETED"
-    assert int(slow["Restarts"]) >= LIMITS
-    assert digests(project) == digests(local)
-    assert len(digests(local)) == 1
-
-
 def test_a_job_trains_on_the_gpu_that_gres_gave_it_or_stops(cluster, tmp_path):
     project = cluster.project(tmp_path / "cluster", SHOW_FAKE_GPU=1)
     changes = {"teachers": [], "methods": ["erm"]}
@@ -158,3 +160,21 @@ def test_a_job_trains_on_the_gpu_that_gres_gave_it_or_stops(cluster, tmp_path):
     assert "gpu:1" in job["TresPerNode"] and "TresPerJob" not in job
     assert (job["JobState"], job["Restarts"]) == ("FAILED", "0")
     assert "A GPU is listed" in (project.folder / "output").read_text()
+
+
+def test_only_a_run_that_makes_progress_outlasts_the_time_limit(cluster, on_short, tmp_path):
+    project, finish = on_short
+    local = Project(tmp_path / "local")
+    write_methods(local)
+    local.run(methods=["slow.py"], **SLOW)
+    finish()
+
+    prepare, *students = cluster.jobs(project)
+    stuck, slow = sorted(students, key=lambda job: job["Comment"].endswith("slow"))
+    assert prepare["Partition"] == "main"
+    assert {(job["Partition"], job["TimeLimit"]) for job in students} == {("short", "00:01:00")}
+    assert (stuck["JobState"], stuck["Restarts"]) == ("TIMEOUT", "0")
+    assert slow["JobState"] == "COMPLETED"
+    assert int(slow["Restarts"]) >= int(LIMITS)
+    assert digests(project) == digests(local)
+    assert len(digests(local)) == 1
