@@ -116,7 +116,7 @@ def requests(tmp_path):
 
 def test_the_papers_requests_are_near_its_need(requests):
     found = requests(config=str(CHECKOUT / "config/paper.yaml"))
-    assert len(found["train_teacher"]) + len(found["train_student"]) == 1488
+    assert len(found["train_teacher"]) + len(found["train_student"]) == 1968
     hours = [int(job["runtime"]) / 60 for rule in ("prepare", *TRAINING) for job in found[rule]]
     assert max(hours) <= 4
     assert 200 < sum(hours) < 1000
