@@ -4,12 +4,22 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import commands, preparation, whole_job
+from benchmarks import commands, planning, preparation, whole_job
 from benchmarks.harness import CORES, Inputs, write_photos
 from readout_kd.util.gpus import visible_gpus
 from readout_kd.util.provenance import processor, software
 
-PARTS = ("steps", "models", "job", "commands", "decoding", "scale", "accuracy")
+PARTS = (
+    "steps",
+    "models",
+    "methods",
+    "job",
+    "commands",
+    "planning",
+    "decoding",
+    "scale",
+    "accuracy",
+)
 PACS_COUNTS = [2048, 2344, 1670, 3929]
 
 
@@ -50,12 +60,14 @@ def main() -> None:
     print(f"{processor()}, {CORES} cores, {gpu}. {software('torch', 'timm', 'pillow')}")
     with tempfile.TemporaryDirectory() as folder:
         scratch, data = Path(folder), arguments.data
-        if data is None and {"steps", "models", "job"} & set(parts):
+        if data is None and {"steps", "models", "methods", "job"} & set(parts):
             data = write_photos(scratch / "images", PACS_COUNTS, 7, (227, 227))
         inputs = Inputs(data, scratch, arguments.weights)
         runners = {
             "steps": lambda: steps.run(inputs),
             "models": lambda: steps.other_models(inputs),
+            "methods": lambda: cpu_steps.further_methods(inputs),
+            "planning": lambda: planning.run(scratch),
             "commands": lambda: commands.run(scratch),
             "job": lambda: whole_job.run(inputs, arguments.baseline_steps),
             "decoding": lambda: preparation.decoding(scratch),

@@ -8,11 +8,16 @@ from scipy import stats
 
 from benchmarks.harness import Inputs, heading, row
 from benchmarks.step_cases import CYCLE, OTHER_MODELS, Case, baseline_steps, our_steps
-from benchmarks.turns import take_turns
+from benchmarks.turns import WARM_UP, take_turns
+from readout_kd.spec.entries import entry_of
 
 # A turn has about this many, counting one image of each step: one step at 224 px, five at 96 px.
 PIXELS_PER_TURN = 224**2
 CYCLES, TURNS_PER_CYCLE = 6, 10
+FURTHER_METHODS = {
+    "erm": ("swad", "miro", "sagm", "erm_plus_plus"),
+    "kd": ("dkd", "dist", "kd_standardized"),
+}
 
 
 def run(inputs: Inputs) -> None:
@@ -25,6 +30,21 @@ def run(inputs: Inputs) -> None:
 
 def other_models(inputs: Inputs) -> None:
     _compare(inputs, "Other models and sizes", OTHER_MODELS, turns=6)
+
+
+def further_methods(inputs: Inputs) -> None:
+    """Each is a whole run's steps, so that every phase of a method counts."""
+    turns, steps = 16, 2
+    heading(
+        f"Further methods: a step of 96 images at 64 px, as the mean of {turns} turns",
+        *("Method", "Against", "ms", "Ratio, with 95% interval", "Implied by its passes"),
+    )
+    inputs.store(64)
+    for base, others in FURTHER_METHODS.items():
+        cases = [Case(name, size=64, steps=WARM_UP + turns * steps) for name in (base, *others)]
+        usual, *times = take_turns([partial(our_steps, inputs, c) for c in cases], turns, steps).T
+        for name, own in zip(others, times, strict=True):
+            row(name, base, f"{own.mean():.0f}", _ratio(own, usual), entry_of(name).cost)
 
 
 def _compare(inputs: Inputs, title: str, cases: list[Case], turns: int) -> None:

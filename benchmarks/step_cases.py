@@ -4,6 +4,7 @@ On a GPU the baseline's batch is already there. On a CPU it comes from the basel
 """
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -13,8 +14,12 @@ from benchmarks.baseline.job import domain_parts, training_batches
 from benchmarks.baseline.updates import DEVICE, plain_model, plain_update
 from benchmarks.harness import STUDENT, Inputs
 from readout_kd.batches.feed import Feed
+from readout_kd.methods.base import Method, moving_share
 from readout_kd.runtime import Runtime
-from readout_kd.train.loop import run_steps
+from readout_kd.spec.entries import entry_of
+from readout_kd.spec.settings import Training
+from readout_kd.train.averaging import Average
+from readout_kd.train.loop import STEADY_SPAN, run_steps
 from readout_kd.train.run import build_method
 from readout_kd.train.teacher_outputs import stream_outputs
 
@@ -30,6 +35,7 @@ class Case(NamedTuple):
     model: str = STUDENT
     size: int = 224
     bf16: bool = False
+    steps: int = Training().steps
 
 
 OTHER_MODELS = [
@@ -53,11 +59,24 @@ def baseline_steps(inputs: Inputs, case: Case) -> Iterator[Any]:
 
 def our_steps(inputs: Inputs, case: Case) -> Iterator[Any]:
     store = inputs.store(case.size)
-    spec = inputs.spec("erm" if case.method == FORWARD else case.method, case.model, case.size)
+    name = "erm" if case.method == FORWARD else case.method
+    train = {"steps": case.steps, **entry_of(name).train}
+    spec = inputs.spec(name, case.model, case.size, **train)
     runtime = Runtime.detect(spec)
     method, feed = build_method(spec, store, None, runtime), Feed(store, runtime, resident=ON_GPU)
     if case.method == FORWARD:
         return stream_outputs(method.network, feed, spec.stream)
     images = (len(store.domains) - 1) * spec.train.batch_per_domain
     teacher = np.zeros((spec.train.steps, images, len(store.classes)), np.float32)
-    return run_steps(method, feed, spec.stream, {"logits": teacher})
+    return _with_averages(method, run_steps(method, feed, spec.stream, {"logits": teacher}))
+
+
+def _with_averages(method: Method, steps: Iterator[Any]) -> Iterator[None]:
+    """What the training loop adds to every step."""
+    steady = partial(moving_share, span=STEADY_SPAN * method.task.train.steps)
+    averages = [Average(method, {}, share) for share in (method.average_share, steady)]
+    for done, _ in enumerate(steps, 1):
+        method.after_step(done)
+        for average in averages:
+            average.update(done)
+        yield
