@@ -31,7 +31,8 @@ CONFIG = {
     "algorithms": ["erm", "coral"],
     "student": MODEL,
     "methods": ["erm", "kd", "kd_f_adj"],
-    "train": {"steps": 6, "batch_per_domain": 4, "lr": 1e-3, "eval_every": 3},
+    # Enough for a teacher to beat the commonest class, which distilling requires.
+    "train": {"steps": 12, "batch_per_domain": 4, "lr": 3e-3, "eval_every": 4},
     "resources": {"threads": 1},
 }
 TRAINING = ("train_teacher", "teacher_outputs", "train_student")

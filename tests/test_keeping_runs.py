@@ -84,7 +84,7 @@ def test_a_smoke_test_a_diverging_edit_and_another_dataset_replace_nothing(expor
     assert "nut" not in next(project.results.glob("export/*/*/README.md")).read_text()
 
     stored = sorted(project.folder.glob("results/_runs/**/run.json"))
-    assert re.search(r"4 × my \$set: student test_resnet, erm, 6 steps", project.cli("prune"))
+    assert re.search(r"4 × my \$set: student test_resnet, erm, 12 steps", project.cli("prune"))
     assert sorted(project.folder.glob("results/_runs/**/run.json")) == stored
     assert "Deleted" in project.cli("prune", "--yes")
     assert len(list(project.folder.glob("results/_runs/**/run.json"))) == 2
