@@ -24,7 +24,7 @@ KEY_BITS = 32
 BUCKET_BITS = 12
 # Each is compared with this many neighbours on either side, in each subset.
 NEIGHBOURS = 2
-MAX_PAIRS_HELD = 2**20
+MAX_PAIRS_HELD = 2**19
 
 Pairs = NDArray[np.int64]
 

@@ -15,7 +15,7 @@ from scipy.ndimage import maximum_filter
 
 from readout_kd.datasets.decode import THUMBNAIL
 
-# What is kept of each image, about 1.2 kB.
+# What is kept of each image, about 1.3 kB.
 LOOK = np.dtype(
     [
         ("grey", np.uint8, (THUMBNAIL, THUMBNAIL)),
@@ -26,6 +26,9 @@ LOOK = np.dtype(
         ("odd", np.uint64, 2),
         # The average hash, for pictures so smooth that their pHash is mostly noise.
         ("coarse", np.uint64, 1),
+        # A sample of the fine detail, as it is and mirrored: bits for its peaks, and for its dips.
+        ("marks", np.uint64, (2, 2, 4)),
+        ("quarters", np.uint8, 4),
         ("blank", bool),
     ]
 )
@@ -36,10 +39,13 @@ Mask = NDArray[np.bool_]
 # Grey levels.
 BLANK_SPREAD = 3
 CLIPPED = 235
+MARK_HEIGHT = 3
+MAX_QUARTER_SHIFT = 2
 # Bits.
 MAX_PHASH_DISTANCE = 56
 MAX_AVERAGE_HASH_DISTANCE = 4
 # These were set on PACS with planted copies, and on ELPV's solar cells.
+MIN_MARK_CORRELATION = 0.65
 MIN_DETAIL_CORRELATION = 0.8
 EDGE_ALLOWANCE = 0.15
 CLIP_ALLOWANCE = 4.0
@@ -61,6 +67,8 @@ def look_of(thumbnail: Image.Image) -> Looks:
         values,
         np.packbits(brightest >= CLIPPED),
         *(np.packbits(part).view(np.uint64) for part in bits),
+        _marks(values),
+        np.asarray(grey.reduce(THUMBNAIL // 2)).ravel(),
         np.ptp(values) <= BLANK_SPREAD,
     )
     return np.array(record, LOOK)
@@ -70,13 +78,28 @@ def are_copies(looks: Looks, first: NDArray[np.int64], second: NDArray[np.int64]
     """For each pair of rows. The answer depends on those two images alone."""
 
     def distance(name: str) -> NDArray[np.int64]:
-        return np.bitwise_count(looks[name][first] ^ looks[name][second]).sum(1, dtype=np.int64)
+        return _bits(looks[name][first] ^ looks[name][second])
 
     even, odd = distance("even"), distance("odd")
+    marks, quarters = looks["marks"], looks["quarters"]
+
+    def marked_alike(proposed: Mask, mirrored: bool) -> Mask:
+        a, b = marks[first[proposed], 0], marks[second[proposed], int(mirrored)]
+        agreement = _bits(a & b) - _bits(a & b[:, ::-1])
+        proposed[proposed] = agreement >= MIN_MARK_CORRELATION * np.sqrt(_bits(a) * _bits(b))
+        return proposed
+
+    shift = np.abs(quarters[first].astype(np.int16) - quarters[second]).max(1, initial=0)
     checks = (
-        (even + odd <= MAX_PHASH_DISTANCE, _is_retouched),
-        (even + 128 - odd <= MAX_PHASH_DISTANCE, partial(_is_retouched, mirrored=True)),
-        (distance("coarse") <= MAX_AVERAGE_HASH_DISTANCE, _is_noisy),
+        (marked_alike(even + odd <= MAX_PHASH_DISTANCE, False), _is_retouched),
+        (
+            marked_alike(even + 128 - odd <= MAX_PHASH_DISTANCE, True),
+            partial(_is_retouched, mirrored=True),
+        ),
+        (
+            (distance("coarse") <= MAX_AVERAGE_HASH_DISTANCE) & (shift <= MAX_QUARTER_SHIFT),
+            _is_noisy,
+        ),
     )
     same = np.zeros(len(first), bool)
     for proposed, check in checks:
@@ -85,6 +108,18 @@ def are_copies(looks: Looks, first: NDArray[np.int64], second: NDArray[np.int64]
             some = pairs[start : start + 256]
             same[some] = check(looks[first[some]], looks[second[some]])
     return same
+
+
+def _bits(words: NDArray[np.uint64]) -> NDArray[np.int64]:
+    return np.asarray(np.bitwise_count(words).sum(tuple(range(1, words.ndim)), dtype=np.int64))
+
+
+def _marks(grey: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    """With these, most look-alikes are ruled out without a pass over their thumbnails."""
+    corners = np.diff(grey[2::4].astype(np.int16) - grey[1::4], axis=1)
+    both = np.stack([corners, -corners[:, ::-1]])
+    bits = np.stack([both >= MARK_HEIGHT, both <= -MARK_HEIGHT], 1)
+    return np.packbits(bits, axis=3).reshape(2, 2, -1).view(np.uint64)
 
 
 def _is_retouched(one: Looks, other: Looks, mirrored: bool = False) -> Mask:
