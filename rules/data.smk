@@ -26,6 +26,8 @@ rule fetch_weights:
     resources:
         mem_mb=4000,
         runtime=60,
+    params:
+        job=WEIGHTS.arguments,
     script:
         "../workflow/scripts/fetch_weights.py"
 

@@ -7,4 +7,4 @@ from readout_kd.util.progress import job_log
 with job_log(snakemake.log[0]), claim_gpu(wanted=False):
     job = snakemake.params.job
     trials, folder = map(Path, job["trials"]), Path(snakemake.output.config).parent
-    export_job(trials, job["origins"], folder, job["force"])
+    export_job(trials, job["teachers"], folder, job["force"])

@@ -27,7 +27,8 @@ def comparison_tables(results: Results) -> Iterator[Table]:
         "Difference",
     )
     experiment = results.experiment
-    named = [pair.resolve(experiment.methods, experiment.algorithms) for pair in experiment.compare]
+    algorithms = experiment.teacher_algorithms
+    named = [pair.resolve(experiment.methods, algorithms) for pair in experiment.compare]
     pairs = dict.fromkeys([*named, *_natural_pairs(results)])
     for teacher in [None, *results.teachers]:
         for pair in pairs:
@@ -35,6 +36,8 @@ def comparison_tables(results: Results) -> Iterator[Table]:
             if (teacher is None) == _needs_teacher(results, pair):
                 continue
             entry, baseline = (_series(results, pair, label, teacher) for label in pair[1:])
+            if pair.role == "teacher" and not all(map(results.is_planned, (entry, baseline))):
+                continue  # They are another teacher's candidates.
             for scope, datasets in results.pools.items():
                 comparisons.add(
                     [results.full_title(entry), results.full_title(baseline), scope.label],

@@ -10,8 +10,13 @@ from readout_kd.analysis.formats import markdown_text, to_markdown
 from readout_kd.analysis.results import Results, Series, dataset_title
 from readout_kd.analysis.statistics import estimate, measured
 from readout_kd.analysis.table import Cell, Table, cell_text
+from readout_kd.analysis.teacher_notes import CLASSIFIER
 from readout_kd.datasets.findings import data_findings
 from readout_kd.errors import UserError
+from readout_kd.plan.grid import teacher_fold_of
+from readout_kd.spec.catalog import BEST_DG
+from readout_kd.spec.entries import entry_of
+from readout_kd.spec.frozen import AS_IS, as_fine_tuned
 from readout_kd.spec.model_files import CONFIG, KEY
 from readout_kd.spec.records import RunRecord
 from readout_kd.spec.scores import share_by_domain
@@ -39,6 +44,7 @@ def write_model_card(results: Results, path: Path) -> None:
         method=results.title(series),
         notices=[*results.status.notices, *(f"{f.summary}." for f in findings if f.serious)],
         run=run,
+        teacher=_teacher_sentences(results, run),
         scope=results.fold_scope(spec.fold),
         score=cell_text(results.score(run)),
         expected=cell_text(estimate(results, measured(results, series), [dataset])),
@@ -48,6 +54,18 @@ def write_model_card(results: Results, path: Path) -> None:
         accuracy=to_markdown(table),
     )
     write_text(path, card)
+
+
+def _teacher_sentences(results: Results, run: RunRecord) -> list[str]:
+    if run.settings.teacher is None:
+        return []
+    candidates = results.plan.candidates[teacher_fold_of(run.settings)]
+    (chosen,) = (spec for spec in candidates if spec.name == run.selected)
+    if run.settings.method == BEST_DG:
+        method, _ = as_fine_tuned(chosen.method, chosen.options)
+        return [f'Its algorithm was "{entry_of(method).title}".']
+    made = f'Its teacher was made with "{entry_of(chosen.method).title}".'
+    return [made, *[CLASSIFIER] * any(spec.method == AS_IS for spec in candidates)]
 
 
 def _accuracy_table(results: Results, series: Series, run: RunRecord) -> Table | None:

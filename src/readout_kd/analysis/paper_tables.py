@@ -8,6 +8,7 @@ from readout_kd.analysis.results import Datasets, Results, Series, dataset_title
 from readout_kd.analysis.scope import Scope
 from readout_kd.analysis.statistics import Measure, estimate, measured
 from readout_kd.analysis.table import Cell, Table
+from readout_kd.analysis.teacher_notes import teacher_notes
 from readout_kd.plan.grid import TeacherFold
 from readout_kd.spec.entries import entry_of
 from readout_kd.spec.settings import Fold
@@ -178,7 +179,7 @@ def _main_table(results: Results) -> Table:
         for series in results.series("student", teacher):
             scores = _by_dataset(results, measured(results, series))
             table.add([results.title(series), results.experiment.student.model, *scores], teacher)
-    table.notes += _pin_notes(results, results.teachers, results.datasets.names)
+    table.notes += teacher_notes(results, results.teachers, results.datasets.names)
     return table
 
 
@@ -198,7 +199,7 @@ def _teacher_table(results: Results, number: int, teacher: str) -> Table:
     table = _overview(results, number, f"{teacher} teachers", ["Algorithm"])
     for title, measure in _teacher_rows(results, teacher):
         table.add([title, *_by_dataset(results, measure)])
-    table.notes += _pin_notes(results, [teacher], results.datasets.names)
+    table.notes += teacher_notes(results, [teacher], results.datasets.names)
     return table
 
 
@@ -211,7 +212,7 @@ def teacher_domain_tables(results: Results) -> Iterator[Table]:
             ["Algorithm", *domain_headings(results, dataset)],
             notes=[seeds_note(results), *pool_notes(results, [dataset])],
         )
-        table.notes += _pin_notes(results, [teacher], [dataset])
+        table.notes += teacher_notes(results, [teacher], [dataset])
         for title, measure in _teacher_rows(results, teacher):
             table.add([title, *by_domain(results, measure, dataset)])
         table.mark_best()
@@ -232,21 +233,5 @@ def _domain_table(
     for series in rows:
         table.add([results.title(series), *by_domain(results, measured(results, series), dataset)])
     table.notes += pool_notes(results, [dataset])
-    table.notes += _pin_notes(results, [teacher], [dataset])
+    table.notes += teacher_notes(results, [teacher], [dataset])
     return table
-
-
-def _pin_notes(results: Results, teachers: Iterable[str | None], datasets: list[str]) -> list[str]:
-    experiment = results.experiment
-    pins = [
-        f"{teacher.label} on {dataset_title(dataset)} to {pinned}"
-        for teacher in experiment.teachers
-        for dataset in datasets
-        if teacher.label in teachers and (pinned := experiment.pinned(teacher, dataset))
-    ]
-    if not pins:
-        return []
-    return [
-        f"The config pins teachers instead of selecting them: {'; '.join(pins)}. The paper's own "
-        "picks were made by held-out accuracy, so pinning them inherits that leak."
-    ]

@@ -131,7 +131,7 @@ def _names_drawn(results: Results) -> list[str]:
 
 def _runs_csv(results: Results) -> str:
     """A run that failed has a row with no accuracies. A run with no record has none."""
-    rows: list[Sequence[object]] = [[*RUN_COLUMNS, *LATER_SCORES, "tested_on"]]
+    rows: list[Sequence[object]] = [[*RUN_COLUMNS, *LATER_SCORES, "tested_on", "network"]]
     for spec, record in results.records.items():
         # A teacher's label is its model's name, unless the config has that model twice.
         model, teacher = (
@@ -142,7 +142,7 @@ def _runs_csv(results: Results) -> str:
         val, test, *later = (None if score is None else round(score, 4) for score in scores)
         run = [fold.dataset, fold.held_out, fold.seed, spec.role, model, spec.name, teacher]
         tested_on = None if test is None else results.fold_scope(fold).label
-        rows.append([*run, val, test, record.seconds, *later, tested_on])
+        rows.append([*run, val, test, record.seconds, *later, tested_on, spec.model])
     return csv_text(rows)
 
 

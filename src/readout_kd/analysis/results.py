@@ -15,6 +15,7 @@ from readout_kd.analysis.scope import Scope
 from readout_kd.batches import store
 from readout_kd.config.experiment import Experiment
 from readout_kd.config.methods import Variant
+from readout_kd.config.model_names import short_name
 from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
 from readout_kd.plan.grid import Plan, description_path
@@ -123,7 +124,19 @@ class Results:
 
     def title(self, series: Series) -> str:
         named = series.label == self._methods.get((series.role, series.label))
-        return entry_of(series.label).title if named else series.label
+        title = entry_of(series.label).title if named else series.label
+        other = self._other_models.get(series)
+        return f"{title} ({short_name(other)})" if other else title
+
+    @cached_property
+    def _other_models(self) -> dict[Series, str]:
+        """Of the candidates that don't run on their teacher's own model."""
+        own = {teacher.label: teacher.model for teacher in self.experiment.teachers}
+        return {
+            series: spec.model
+            for (series, _), (spec, *_) in self._trials.items()
+            if series.role == "teacher" and spec.model != own[series.teacher or ""]
+        }
 
     def full_title(self, series: Series) -> str:
         """For a table that has both teachers and students."""

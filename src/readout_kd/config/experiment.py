@@ -28,7 +28,7 @@ from readout_kd.config.methods import Algorithm, Variant
 from readout_kd.config.models import Model, Student, Teacher
 from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
-from readout_kd.spec.catalog import ALGORITHMS, ALL_ALGORITHMS
+from readout_kd.spec.catalog import ALGORITHMS
 from readout_kd.spec.entries import needs_teacher
 from readout_kd.spec.settings import Training
 from readout_kd.util.names import find_name
@@ -104,7 +104,10 @@ class Experiment(Section):
                 raise ValueError(f"teachers[{index}].pin: {error}") from None
             if empty:
                 raise ValueError("algorithms: none is listed, but teachers need at least one.")
-        check_comparisons(self.compare, self.methods, self.algorithms if self.teachers else [])
+            for entry in (one for name in names for one in self.candidates(teacher, name)):
+                if reason := teacher.why_unsuited(entry):
+                    raise ValueError(f"teachers[{index}], algorithm {entry.label}: {reason}")
+        check_comparisons(self.compare, self.methods, self.teacher_algorithms)
         return self
 
     @model_validator(mode="after")
@@ -132,14 +135,19 @@ class Experiment(Section):
                     )
         return self
 
+    @property
+    def teacher_algorithms(self) -> list[Algorithm]:
+        return [entry for teacher in self.teachers for entry in teacher.choices(self.algorithms)]
+
     def pinned(self, teacher: Teacher, dataset: str) -> str | None:
         return teacher.pin.get(find_name(dataset, teacher.pin) or "*")
 
     def candidates(self, teacher: Teacher, dataset: str) -> list[Algorithm]:
+        choices = teacher.choices(self.algorithms)
         if (pinned := self.pinned(teacher, dataset)) is None:
-            return self.algorithms
-        by_label = {name: Algorithm(method=name, label=name) for name in ALL_ALGORITHMS}
-        by_label |= {entry.label: entry for entry in self.algorithms}
+            return choices
+        by_label = {name: Algorithm(method=name, label=name) for name in Algorithm.choices}
+        by_label |= {entry.label: entry for entry in [*self.algorithms, *choices]}
         return [by_label[known(pinned, by_label, "algorithm")]]
 
     def training(self, dataset: str, *overrides: Mapping[str, Any]) -> Training:

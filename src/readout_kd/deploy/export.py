@@ -18,6 +18,7 @@ from readout_kd.deploy.torch_classifier import TorchClassifier
 from readout_kd.errors import UserError
 from readout_kd.networks.weights import open_trained
 from readout_kd.runs.exports import DIGEST
+from readout_kd.spec.clip_models import is_clip
 from readout_kd.spec.model_files import CONFIG, KEY, ONNX
 from readout_kd.spec.records import MODEL
 from readout_kd.spec.settings import PRETRAINED, RANDOM
@@ -88,7 +89,8 @@ def _latency_ms(classifier: OnnxClassifier) -> float:
 def _origin(model: str, weights: str) -> dict[str, str | None]:
     if weights != PRETRAINED:
         return {"model": model, "weights": RANDOM if weights == RANDOM else Path(weights).name}
-    licence = timm.get_pretrained_cfg(model).license  # type: ignore[union-attr]
+    # timm records none for open_clip's models.
+    licence = None if is_clip(model) else timm.get_pretrained_cfg(model).license  # type: ignore[union-attr]
     return {"model": model, "weights": weights, "licence": licence}
 
 

@@ -13,11 +13,14 @@ from readout_kd.util.startup import quick_imports
 
 def export_job(
     trials: Iterable[Path],
-    origins: Mapping[str, Mapping[str, str]],
+    teachers: Mapping[str, Mapping[str, str]],
     folder: Path,
     force: bool = False,
 ) -> None:
-    """`trials` are one student's records. `origins` names each role's `model` and `weights`."""
+    """`trials` are one student's records.
+
+    If it distils, `teachers` has the `model` and `weights` of each of its teacher's candidates.
+    """
     (folder / CARD).unlink(missing_ok=True)  # It describes the model that was here before.
     records = {path.parent: RunRecord.read(path) for path in trials}
     if (best := best_by_validation(records.values())) is None:
@@ -27,6 +30,11 @@ def export_job(
             from readout_kd.deploy.export import export_model
 
         run = next(run for run, record in records.items() if record is best)
+        origins: dict[str, Mapping[str, str]] = {
+            "student": {"model": best.settings.model, "weights": best.settings.weights}
+        }
+        if teachers and best.selected:
+            origins["teacher"] = teachers[best.selected]
         export_model(best.verified_model(run), origins, folder)
         with store.locked():
             keep_export(folder)

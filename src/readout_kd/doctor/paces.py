@@ -18,6 +18,7 @@ from readout_kd.plan import costs
 from readout_kd.plan.costs import Pace
 from readout_kd.plan.work import Work
 from readout_kd.runtime import Runtime, with_fallbacks
+from readout_kd.spec.frozen import FROZEN
 from readout_kd.spec.model_sizes import ModelSizes
 from readout_kd.train.evaluate import predict
 from readout_kd.train.loop import run_steps
@@ -52,7 +53,8 @@ class Paces:
         paces: dict[Work, Pace] = {}
         for group in sorted(alike.values(), key=self._projected_seconds, reverse=True):
             work = group[0]
-            if monotonic() + self._seconds_to_time(work) < self.deadline:
+            trains = costs.run_of(work).method not in FROZEN
+            if trains and monotonic() + self._seconds_to_time(work) < self.deadline:
                 pace = self._measure(work)
                 pace = pace._replace(start=pace.start + imports)
             else:
@@ -126,6 +128,7 @@ def _what_sets_the_pace(work: Work) -> Hashable:
     run = costs.run_of(work)
     train = run.train
     settings = (train.batch_per_domain, train.precision, train.freeze_bn, train.augment)
-    networks = (run.role, run.model, run.input_size, costs.runs_its_teacher(work))
+    frozen = run.method in FROZEN
+    networks = (run.role, run.model, run.input_size, frozen, costs.runs_its_teacher(work))
     # Whether a job is compiled depends on its steps.
     return work.kind, networks, work.source_domains, train.steps, settings

@@ -12,9 +12,11 @@ import torch
 
 from readout_kd.errors import UserError
 from readout_kd.networks.backbone import STAGES, Network
+from readout_kd.networks.classifier import open_classifier
 from readout_kd.networks.creation import create_model
 from readout_kd.networks.normalisation import require_right_normalisation
-from readout_kd.networks.size import measure
+from readout_kd.networks.size import measure, size_of
+from readout_kd.spec.classifiers import saved_model_name
 from readout_kd.spec.model_sizes import ModelSize
 from readout_kd.spec.settings import PRETRAINED, RANDOM
 from readout_kd.util.names import suggest
@@ -23,13 +25,24 @@ SEARCHED_SIZES = 64
 
 
 def check_model(
-    key: str, name: str, weights: str, image_size: int, stages: bool, size_key: str = "image_size"
+    key: str,
+    name: str,
+    weights: str,
+    image_size: int,
+    stages: bool,
+    size_key: str = "image_size",
+    classes: list[str] | None = None,
 ) -> ModelSize:
+    """`classes` is given for a classifier that keeps its head. Its files may name them instead."""
     tagged = timm.list_models(pretrained=True)
     if name not in (known := [*timm.list_models(), *tagged]):
         raise UserError(f"{key}.model: timm has no model '{name}'. {suggest(name, known)}")
     if weights == PRETRAINED and not timm.is_model_pretrained(name) and name not in tagged:
         raise UserError(f"{key}.weights: {name} has no pretrained weights. Use '{RANDOM}'.")
+    if classes is not None and (saved := saved_model_name(Path(weights))):
+        if saved.partition(".")[0] != name.partition(".")[0]:
+            raise UserError(f"{key}.model: {weights} is of {saved}, and not of {name}.")
+        return _check_classifier(name, Path(weights), image_size, classes)
     if _objection(name, image_size):
         native = timm.get_pretrained_cfg(name).input_size[-1]  # type: ignore[union-attr]
         if reason := _objection(name, native):
@@ -44,7 +57,14 @@ def check_model(
     if weights not in (PRETRAINED, RANDOM):
         create_model(name, 2, image_size, Path(weights))
         require_right_normalisation(key, name, Path(weights))
+    if classes is not None:
+        return _check_classifier(name, Path(weights), image_size, classes)
     return measure(name, image_size)
+
+
+def _check_classifier(name: str, weights: Path, image_size: int, classes: list[str]) -> ModelSize:
+    model, size = open_classifier(name, weights, image_size, classes)
+    return size_of(model, size)._replace(features=model.head_hidden_size)
 
 
 def _objection(name: str, image_size: int, stages: bool = False) -> str | None:

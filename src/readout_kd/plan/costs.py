@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from readout_kd.plan.work import Work
 from readout_kd.spec.entries import entry_of, teacher_needs
+from readout_kd.spec.frozen import FROZEN
 from readout_kd.spec.model_sizes import ModelSize, ModelSizes
 from readout_kd.spec.settings import RunSpec
 
@@ -123,6 +124,8 @@ def seconds(work: Work, pace: Pace) -> float:
     """Of a training run or a teacher's outputs, from the job's start to its end."""
     if work.kind == "teacher_outputs":
         return pace.start + pace.teach * stream_images(work)
+    if run_of(work).method in FROZEN:
+        return pace.start + pace.evaluate * work.images / work.shared_by
     run, (validation, test) = run_of(work), split_images(work)
     training = pace.train * entry_of(run.method).cost * stream_images(work)
     validating = pace.evaluate * validation * math.ceil(run.train.steps / run.train.eval_every)
@@ -136,7 +139,8 @@ def preparation_seconds(work: Work, threads: int) -> float:
 
 def requested_minutes(work: Work, projected_seconds: float) -> int:
     margin = MARGIN if work.kind == "train" else MARGIN_WITHOUT_SAVES
-    return SPARE_MINUTES + math.ceil(margin * projected_seconds / 60)
+    # The first of the jobs that share some work may have to do all of it.
+    return SPARE_MINUTES + math.ceil(margin * work.shared_by * projected_seconds / 60)
 
 
 def teacher_output_bytes(work: Work, features: int) -> int:

@@ -49,7 +49,14 @@ class DatasetStatus:
         if self.dataset.path is None:
             known = BUILT_IN[self.dataset.name]
             return sum(known.editions[0].values()), known.classes
-        return self._outline["images"], self._outline["classes"]
+        return self._outline["images"], len(self.class_names)
+
+    @property
+    def class_names(self) -> list[str]:
+        """Empty for a built-in dataset that hasn't been decoded yet."""
+        if self.dataset.path is None:
+            return list(_read(self.store / store.DESCRIPTION).get("classes", []))
+        return list(self._outline["classes"])
 
     @property
     def is_decoded(self) -> bool:
@@ -110,7 +117,7 @@ class DatasetStatus:
     @cached_property
     def _outline(self) -> dict[str, Any]:
         """Remembered for an archive, since listing a compressed tar reads all of it."""
-        path = self.store.parent / "outline.json"
+        path = self.store.parent / "contents.json"
         is_archive = bool(self._source.container.files)
         outline = _read(path, partial(read_versioned, version=store.FORMAT)) if is_archive else {}
         if is_archive and outline.get("state") == self._state:
@@ -120,7 +127,7 @@ class DatasetStatus:
             "domains": list(listing.counts),
             "splits": listing.splits,
             "images": len(listing.samples),
-            "classes": len(listing.classes),
+            "classes": list(listing.classes),
         }
         if is_archive:
             write_json(path, {"format": store.FORMAT, "state": self._state, **outline})

@@ -18,7 +18,8 @@ from readout_kd.errors import UserError
 from readout_kd.plan.folds import ScoreKind, plan_folds
 from readout_kd.plan.search import draw_trial
 from readout_kd.spec.entries import entry_of, needs_teacher
-from readout_kd.spec.settings import Fold, RunSpec
+from readout_kd.spec.frozen import FROZEN
+from readout_kd.spec.settings import Fold, RunSpec, Training
 from readout_kd.util.files import digest
 from readout_kd.util.names import slug
 
@@ -142,7 +143,8 @@ class Plan:
         experiment = self.experiment
         for teacher in experiment.teachers:
             for algorithm in experiment.candidates(teacher, fold.dataset):
-                yield from self._trials(fold, "teacher", teacher, algorithm, teacher.label)
+                model = teacher.for_candidate(algorithm)
+                yield from self._trials(fold, "teacher", model, algorithm, teacher.label)
         labels = [teacher.label for teacher in experiment.teachers]
         for entry in experiment.methods:
             for label in labels if needs_teacher(entry.method) else [None]:
@@ -156,8 +158,10 @@ class Plan:
         entry: Variant,
         teacher: str | None,
     ) -> Iterator[RunSpec]:
-        for trial in range(self.experiment.trials):
-            train, options = draw_trial(fold, entry.method, trial)
+        frozen = entry.method in FROZEN
+        for trial in range(1 if frozen else self.experiment.trials):
+            drawn, options = draw_trial(fold, entry.method, trial)
+            train = self.experiment.training(fold.dataset, drawn, model.train, entry.train)
             yield RunSpec(
                 fold=fold,
                 role=role,
@@ -167,7 +171,8 @@ class Plan:
                 model=model.model,
                 weights=model.weights,
                 image_size=self.experiment.image_size,
-                train=self.experiment.training(fold.dataset, train, model.train, entry.train),
+                # Nothing else bears on a frozen teacher, so changing it mustn't redo one.
+                train=Training(precision=train.precision) if frozen else train,
                 teacher=teacher,
                 trial=trial,
                 max_size=getattr(model, "max_size", None),

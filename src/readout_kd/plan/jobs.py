@@ -1,6 +1,7 @@
 """The jobs that a config still needs. Whatever is current has no job."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from readout_kd.config.experiment import Experiment
 from readout_kd.config.model_check import check_models
 from readout_kd.plan.best_dg import winner_train
 from readout_kd.plan.datasets import DatasetStatus
+from readout_kd.plan.frozen import check_classes
 from readout_kd.plan.grid import Plan, results_folder, teacher_fold_of
 from readout_kd.plan.selection import selection_is_current
 from readout_kd.plan.status import Status
@@ -19,7 +21,9 @@ from readout_kd.runs.identity import initial_weights
 from readout_kd.runs.live import JOBS
 from readout_kd.spec.catalog import BEST_DG
 from readout_kd.spec.entries import teacher_needs
+from readout_kd.spec.frozen import AS_IS, FROZEN
 from readout_kd.spec.lineage import refuse_leaks
+from readout_kd.spec.model_sizes import ModelSizes
 from readout_kd.spec.records import MODEL, RECORD
 from readout_kd.spec.settings import PRETRAINED, RunSpec
 from readout_kd.util.names import slug
@@ -46,12 +50,17 @@ class Jobs:
         self.datasets = {data.name: DatasetStatus(experiment, data) for data in experiment.datasets}
 
     @cached_property
+    def _sizes(self) -> ModelSizes:
+        return check_models(self.experiment)
+
+    @cached_property
     def plan(self) -> Plan:
-        check_models(self.experiment)
+        _ = self._sizes  # A model that can't be built stops the workflow here, before any job.
         domains = {name: data.domains for name, data in self.datasets.items()}
         splits = {name: data.splits for name, data in self.datasets.items()}
         plan = Plan(self.experiment, domains, splits)
         refuse_leaks(plan.runs, domains)
+        check_classes(plan.runs, self.datasets)
         return plan
 
     @cached_property
@@ -108,7 +117,7 @@ class Jobs:
         for spec in to_train:
             job = jobs[self.record(spec)] = self._training(spec, priority[spec.fold])
             for path in job.inputs["weights"]:
-                jobs[path] = Job()
+                jobs[path] = Job(arguments={"model": spec.model})
             for path in job.inputs["teacher_outputs"]:
                 features, decided = (
                     path in with_features,
@@ -148,7 +157,7 @@ class Jobs:
         taught = spec.role == "student" and spec.teacher
         inputs = {
             "images": [data.description],
-            "weights": [self.root / JOBS / "fetched" / spec.model] if to_fetch else [],
+            "weights": [self.root / JOBS / "fetched" / slug(spec.model)] if to_fetch else [],
             "selection": [self.plan.selection(teacher_fold_of(spec))] if taught else [],
             "teacher_outputs": (
                 [self.plan.teacher_outputs(spec)] if _needs(spec) & {"logits", "features"} else []
@@ -167,7 +176,14 @@ class Jobs:
                 if not winner.trial
             }
         work = self._work("train", spec.fold.dataset, spec, "features" in _needs(spec))
+        if spec.method in FROZEN:
+            work = replace(work, shared_by=self._frozen_runs[_embedding(spec)] or 1)
         return Job(inputs, arguments, work, priority)
+
+    @cached_property
+    def _frozen_runs(self) -> Counter[Hashable]:
+        left = (s for s in self.plan.runs if s.method in FROZEN and not self._is_done(s))
+        return Counter(map(_embedding, left))
 
     def _is_cached(self, student: RunSpec, path: Path, features: bool) -> bool:
         teacher, data = self.status.winner(teacher_fold_of(student)), self.datasets
@@ -177,7 +193,10 @@ class Jobs:
         return TeacherCache(path, teacher, student.stream, content, features).is_stored()
 
     def _teacher_outputs(self, student: RunSpec, training: Job, features: bool) -> Job:
-        teacher = replace(self.plan.candidates[teacher_fold_of(student)][0], train=student.train)
+        # Any candidate may win, so this allows for the largest.
+        sizes, candidates = self._sizes, self.plan.candidates[teacher_fold_of(student)]
+        largest = max(candidates, key=lambda spec: sizes[spec.model, spec.input_size].multiply_adds)
+        teacher = replace(largest, train=student.train)
         return Job(
             {name: training.inputs[name] for name in ("images", "selection")},
             {name: training.arguments[name] for name in ("store", "images", "selection")}
@@ -192,6 +211,10 @@ class Jobs:
         data = self.datasets[dataset]
         sources = len(spec.fold.source_domains(data.domains)) if spec else 0
         return Work(kind, *data.size, self.experiment.image_size, spec, sources, features)
+
+
+def _embedding(spec: RunSpec) -> Hashable:
+    return spec.fold.dataset, spec.model, spec.weights, spec.input_size, spec.method == AS_IS
 
 
 def _needs(spec: RunSpec) -> frozenset[str]:

@@ -53,10 +53,12 @@ def export_jobs(jobs: Jobs) -> dict[Path, Job]:
             if best and best.files[MODEL] == exported_model(folder):
                 continue
         # The licences of the weights that went into an export bear on it.
-        models = {"student": trials[0]}
-        if entry_of(trials[0].method).distils:
-            models["teacher"] = jobs.plan.candidates[teacher_fold_of(trials[0])][0]
-        origins = {role: {"model": s.model, "weights": s.weights} for role, s in models.items()}
-        arguments = {"trials": list(map(str, records)), "origins": origins, "force": force}
+        distils = entry_of(trials[0].method).distils
+        candidates = jobs.plan.candidates[teacher_fold_of(trials[0])] if distils else []
+        arguments = {
+            "trials": list(map(str, records)),
+            "teachers": {s.name: {"model": s.model, "weights": s.weights} for s in candidates},
+            "force": force,
+        }
         found[folder / CONFIG] = Job({"students": records}, arguments)
     return found

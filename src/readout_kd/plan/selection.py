@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from readout_kd.errors import UserError
+from readout_kd.plan.best_dg import followed_run
 from readout_kd.runs import store
+from readout_kd.spec.catalog import BEST_DG
 from readout_kd.spec.records import MODEL, SELECTION_FORMAT, RunRecord, best_by_validation
 from readout_kd.util.files import place_file, read_versioned, write_json
 from readout_kd.util.names import slug
@@ -19,11 +21,13 @@ def describe_selection(candidates: Iterable[RunRecord]) -> dict[str, Any]:
     if winner is None:
         names = ", ".join(record.settings.name for record in candidates)
         raise UserError(f"No teacher can be selected: all diverged ({names}). Try a lower `lr`.")
+    followed = followed_run(candidates) or winner
     return {
         "format": SELECTION_FORMAT,
         "selected": winner.settings.name,
         "weights": winner.files[MODEL],
         "val_acc": {record.settings.name: record.val_acc for record in candidates},
+        **({} if followed is winner else {BEST_DG: followed.settings.name}),
     }
 
 

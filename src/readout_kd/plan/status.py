@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from readout_kd.errors import UserError
-from readout_kd.plan.best_dg import winner_train
+from readout_kd.plan.best_dg import followed_run, winner_train
 from readout_kd.plan.grid import Plan, TeacherFold, teacher_fold_of
 from readout_kd.runs.code import preparation_edits
 from readout_kd.runs.identity import OTHER_CODE, run_inputs, why_outdated, without_labels
@@ -52,8 +52,7 @@ class Status:
 
     def winner(self, teacher_fold: TeacherFold) -> RunRecord | None:
         """The best of the candidates that have a result so far."""
-        candidates = self.plan.candidates[teacher_fold]
-        return best_by_validation(self.records[spec] for spec in candidates if spec in self.records)
+        return best_by_validation(self._finished(teacher_fold))
 
     def folder(self, spec: RunSpec) -> Path:
         """Where the files of a run in `records` are."""
@@ -124,8 +123,14 @@ class Status:
         return why_outdated(record, spec, self.inputs(spec), self._teacher(spec))
 
     def _teacher(self, spec: RunSpec) -> RunRecord | None:
-        taught = spec.role == "student" and spec.teacher
-        return self.winner(teacher_fold_of(spec)) if taught else None
+        if spec.role != "student" or not spec.teacher:
+            return None
+        choose = followed_run if spec.method == BEST_DG else best_by_validation
+        return choose(self._finished(teacher_fold_of(spec)))
+
+    def _finished(self, teacher_fold: TeacherFold) -> list[RunRecord]:
+        candidates = self.plan.candidates[teacher_fold]
+        return [self.records[spec] for spec in candidates if spec in self.records]
 
 
 def _stored_by_settings(fold: Fold) -> dict[RunSpec, list[Run]]:

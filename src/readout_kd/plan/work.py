@@ -18,6 +18,8 @@ class Work:
     source_domains: int = 0
     # Whether it holds a whole stream's teacher features in memory.
     features: bool = False
+    # How many frozen teachers' runs share one pass over the dataset.
+    shared_by: int = 1
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:

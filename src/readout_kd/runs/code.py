@@ -12,6 +12,7 @@ from pathlib import Path
 
 from readout_kd.runs.imports import PACKAGE, imported_files, syntax_tree
 from readout_kd.spec.entries import entry_of, is_users_file
+from readout_kd.spec.frozen import FROZEN, FROZEN_RUN
 from readout_kd.util.files import digest
 
 LOCK = Path(__file__).with_name("lock.json")
@@ -35,6 +36,8 @@ def edits(*roots: str, method: str | None = None) -> dict[str, str]:
 
 
 def method_edits(method: str) -> dict[str, str]:
+    if method in FROZEN:
+        return edits(FROZEN_RUN)
     roots = [TRAINING, *[TEACHER_OUTPUTS] * entry_of(method).distils]
     return edits(*roots, method=method)
 

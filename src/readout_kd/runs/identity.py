@@ -11,6 +11,9 @@ from readout_kd.runs.format2 import format2_digest
 from readout_kd.runs.imports import PACKAGE
 from readout_kd.runs.versions import FIRST, numerics_version
 from readout_kd.spec.catalog import BEST_DG
+from readout_kd.spec.classifiers import timm_config
+from readout_kd.spec.clip_models import CLIP_WEIGHTS, clip_folder, clip_settings_files, is_clip
+from readout_kd.spec.frozen import AS_IS, FROZEN, as_fine_tuned
 from readout_kd.spec.model_files import weights_file
 from readout_kd.spec.paths import RESOURCES, pretrained_weights
 from readout_kd.spec.records import MODEL, RunRecord
@@ -45,8 +48,8 @@ def run_inputs(
     inputs = {"data": data, "code": f"v{version}+{digest(edited)}" if edited else f"v{version}"}
     if preparation:
         inputs["preparation"] = preparation
-    if weights := initial_weights(spec):
-        inputs["weights"] = _weights_digest(weights) if weights.exists() else None
+    if initial_weights(spec):
+        inputs["weights"] = weights_digest(spec)
     if spec.role == "student" and spec.teacher:
         inputs["teacher"] = teacher.files[MODEL] if teacher else ""
     if winner_train and winner_train != spec.train:
@@ -81,17 +84,33 @@ def known(inputs: Inputs) -> dict[str, str]:
 
 
 def initial_weights(spec: RunSpec) -> Path | None:
+    if is_clip(spec.model):
+        return clip_folder(spec.model) / CLIP_WEIGHTS
     if spec.weights == PRETRAINED:
         return pretrained_weights(spec.model)
     return weights_file(spec.weights)
 
 
+def weights_digest(spec: RunSpec) -> str | None:
+    """Of the initial weights, with any files beside them that say how to use them."""
+    if (weights := initial_weights(spec)) is None or not weights.exists():
+        return None
+    own = _large_file_digest(weights)
+    if is_clip(spec.model):
+        return digest([own, *map(_large_file_digest, clip_settings_files(weights.parent))])
+    config = timm_config(weights) if spec.method == AS_IS else None
+    return digest([own, config]) if config else own
+
+
 def _code(spec: RunSpec, teacher: RunRecord | None) -> tuple[int, dict[str, str]]:
     if spec.method != BEST_DG:
-        return numerics_version(spec), method_edits(spec.method)
+        edited = method_edits(spec.method)
+        if teacher and teacher.settings.method in FROZEN:  # Its code computes what is taught.
+            edited = edited | method_edits(teacher.settings.method)
+        return numerics_version(spec), edited
     winner = teacher.settings if teacher else replace(spec, method="erm")
-    trained = replace(spec, method=winner.method, options=winner.options)
-    return numerics_version(trained), method_edits(trained.method)
+    method, options = as_fine_tuned(winner.method, winner.options)
+    return numerics_version(replace(spec, method=method, options=options)), method_edits(method)
 
 
 def _is_released_code(recorded: str, spec: RunSpec, teacher: RunRecord | None) -> bool:
@@ -104,7 +123,7 @@ def _is_released_code(recorded: str, spec: RunSpec, teacher: RunRecord | None) -
     )
 
 
-def _weights_digest(path: Path) -> str:
+def _large_file_digest(path: Path) -> str:
     status = path.stat()
     return _remembered_digest(path.resolve(), status.st_size, status.st_ctime_ns)
 

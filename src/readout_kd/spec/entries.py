@@ -8,6 +8,7 @@ from pathlib import Path
 from readout_kd.errors import UserError
 from readout_kd.spec.catalog import BEST_DG, CLASSES, METHODS
 from readout_kd.spec.declarations import Entry, base_names, classes_in, read_entry
+from readout_kd.spec.frozen import FROZEN
 from readout_kd.spec.options import Strict
 
 
@@ -17,7 +18,7 @@ def is_users_file(method: str) -> bool:
 
 def entry_of(method: str) -> Entry:
     if not is_users_file(method):
-        return METHODS[method]
+        return FROZEN.get(method) or METHODS[method]
     try:
         return _users_entry(method, Path(method).read_bytes())
     except OSError as error:

@@ -41,3 +41,6 @@ SHIPPED: ModelSizes = {
     ),
     ("test_resnet", 16): ModelSize(372_688, 1_224_960, 6_608, 96),
 }
+
+# An open_clip model can't be measured until it has been fetched, so its jobs allow for a ViT-L/16.
+CLIP_ALLOWANCE = SHIPPED["vit_large_patch16_224.augreg_in21k_ft_in1k", 224]

@@ -14,10 +14,13 @@ from readout_kd.runs.code import users_helpers
 from readout_kd.runs.identity import initial_weights, known, run_inputs, why_outdated
 from readout_kd.runs.imports import edited_since_read
 from readout_kd.spec.catalog import BEST_DG
-from readout_kd.spec.entries import teacher_needs
-from readout_kd.spec.records import RECORD, RunRecord, selected_folder
+from readout_kd.spec.entries import entry_of, teacher_needs
+from readout_kd.spec.frozen import FROZEN, FROZEN_RUN, as_fine_tuned
+from readout_kd.spec.records import RECORD, SELECTION_FORMAT, RunRecord, selected_folder
 from readout_kd.spec.settings import RunSpec
-from readout_kd.util.files import exclusive
+from readout_kd.train.teacher_check import require_useful_teacher
+from readout_kd.util.files import exclusive, read_versioned
+from readout_kd.util.names import slug
 from readout_kd.util.progress import log
 from readout_kd.util.startup import quick_imports
 
@@ -26,7 +29,7 @@ def run_job(arguments: dict[str, Any], folder: Path) -> None:
     """`arguments` are the planner's. What the run uses is found here, as it is at this moment."""
     spec, teacher, taught = RunSpec.from_dict(arguments["spec"]), None, {}
     if "selection" in arguments:
-        teacher_folder = selected_folder(Path(arguments["selection"]))
+        teacher_folder = _teacher_folder(spec, Path(arguments["selection"]))
         teacher = RunRecord.read(teacher_folder / RECORD)
         taught = _from_teacher(arguments, spec, teacher, teacher_folder)
     images = open_images(arguments)
@@ -45,18 +48,12 @@ def run_job(arguments: dict[str, Any], folder: Path) -> None:
     with store.training_lock(training):
         store.begin(folder, training)
         if (run := stored()) is None:
-            train_run = _import_training(
-                teacher.settings if teacher and spec.method == BEST_DG else spec
-            )
-            record = train_run(
-                spec,
-                images,
-                training,
-                weights=initial_weights(spec),
-                teacher=teacher,
-                inputs=known(inputs),
-                **taught,
-            )
+            if teacher and entry_of(spec.method).distils:
+                require_useful_teacher(teacher, images)
+            if spec.method not in FROZEN:
+                taught |= {"weights": initial_weights(spec), "teacher": teacher}
+            train_run = _import_training(spec, teacher)
+            record = train_run(spec, images, training, inputs=known(inputs), **taught)
             run = store.Run(record, training)
         selected = teacher.settings.name if teacher else None
         labelled = replace(run.record, settings=spec, selected=selected)
@@ -74,6 +71,11 @@ def open_images(arguments: dict[str, Any]) -> ImageStore:
     return images
 
 
+def _teacher_folder(spec: RunSpec, selection: Path) -> Path:
+    followed = spec.method == BEST_DG and read_versioned(selection, SELECTION_FORMAT).get(BEST_DG)
+    return selection.parent / slug(followed) if followed else selected_folder(selection)
+
+
 def _from_teacher(
     arguments: dict[str, Any], spec: RunSpec, teacher: RunRecord, folder: Path
 ) -> dict[str, Any]:
@@ -87,16 +89,20 @@ def _from_teacher(
     return taught
 
 
-def _import_training(spec: RunSpec) -> Callable[..., RunRecord]:
+def _import_training(spec: RunSpec, teacher: RunRecord | None) -> Callable[..., RunRecord]:
     """Only now, between two readings of the files: the code that runs is then the code recorded."""
+    followed = teacher.settings if teacher and spec.method == BEST_DG else spec
+    method, _ = as_fine_tuned(followed.method, followed.options)
     with quick_imports():
         from readout_kd.methods.base import method_class
         from readout_kd.train.run import train_run
 
-        method_class(spec.method)
-        for helper in users_helpers(spec.method):
+        method_class(method)
+        for helper in users_helpers(method):
             with suppress(ImportError):  # The method's file may not need it.
                 import_module(helper)
+        if spec.method in FROZEN or (teacher and teacher.settings.method in FROZEN):
+            frozen = import_module(FROZEN_RUN)
     if edited := edited_since_read():
         raise UserError(f"{edited[0]} was edited just as this job started. Run again.")
-    return train_run
+    return frozen.frozen_run if spec.method in FROZEN else train_run

@@ -21,6 +21,7 @@ from readout_kd.networks.weights import save_trained
 from readout_kd.runtime import Runtime, with_fallbacks
 from readout_kd.spec.catalog import BEST_DG
 from readout_kd.spec.entries import entry_of, teacher_needs
+from readout_kd.spec.frozen import as_fine_tuned
 from readout_kd.spec.lineage import TrainedOn, lineage
 from readout_kd.spec.records import HISTORY, MODEL, PREDICTIONS, RECORD, RunRecord
 from readout_kd.spec.settings import RunSpec, Training
@@ -81,7 +82,8 @@ def train_run(
         inputs["teacher"] = teacher.files[MODEL]
         if spec.method == BEST_DG:
             winner, train = teacher.settings, winner_train or spec.train
-            trained = replace(spec, method=winner.method, options=winner.options, train=train)
+            method, options = as_fine_tuned(winner.method, winner.options)
+            trained = replace(spec, method=method, options=options, train=train)
             if train != spec.train:
                 inputs["winner_train"] = digest(asdict(train))
         if teacher_outputs is not None and needs - {"network"}:
@@ -151,7 +153,7 @@ def _train_and_save(
     try:
         checkpoints = fit(method, feed, spec.stream, state, saved, outputs)
         splits = scorer.kept_predictions(checkpoints)
-        _save_predictions(splits, state.history, folder / PREDICTIONS)
+        save_predictions(splits, state.history, folder / PREDICTIONS)
         save_trained(
             method.network.model,
             spec,
@@ -162,7 +164,7 @@ def _train_and_save(
         )
         outcome |= {f"{split}_acc": accuracy(found) for split, found in splits.items()}
         outcome |= scorer.further_scores(checkpoints) | {"best_step": state.best_step}
-        log.info(_summary(spec, outcome), outcome)
+        log.info(summary(spec, outcome), outcome)
     except Diverged as error:
         outcome = {"failure": f"Training diverged: {error}. Try a lower `lr`."}
         log.error("Error: %s", outcome["failure"])
@@ -174,14 +176,14 @@ def _train_and_save(
     return outcome, state.seconds
 
 
-def _summary(spec: RunSpec, outcome: dict[str, Any]) -> str:
+def summary(spec: RunSpec, outcome: dict[str, Any]) -> str:
     if "test_acc" not in outcome:
         return "Validation (same domain) %(val_acc).1f%%."
     tested = "test split (same domain)" if spec.fold.held_out is None else "new domain"
     return f"Validation %(val_acc).1f%%, {tested} %(test_acc).1f%%."
 
 
-def _save_predictions(splits: dict[str, Arrays], history: History, path: Path) -> None:
+def save_predictions(splits: dict[str, Arrays], history: History, path: Path) -> None:
     arrays = {
         f"{split}_{name}": _compact(name, values)
         for split, predictions in splits.items()

@@ -1,31 +1,38 @@
-"""A finished run's scores. This is the only place where the held-out domain's images are read."""
+"""A finished run's scores. This is the only place that asks for the held-out domain's rows."""
 
 from contextlib import suppress
 
 import numpy as np
 
 from readout_kd.batches.feed import Feed
+from readout_kd.batches.splits import Rows
+from readout_kd.batches.store import ImageStore
 from readout_kd.batches.stream import Arrays
 from readout_kd.errors import Diverged, UserError
 from readout_kd.methods.base import Method
-from readout_kd.spec.settings import RunSpec
+from readout_kd.spec.settings import Fold, RunSpec
 from readout_kd.train.evaluate import accuracy, predict
 from readout_kd.train.loop import Checkpoint, Checkpoints
 from readout_kd.util.progress import log
+
+
+def scored_rows(store: ImageStore, fold: Fold) -> dict[str, Rows]:
+    """Those of `val`, and of `test` and `oracle` if the fold has any."""
+    rows = {"val": np.concatenate(store.source_rows(fold, "validation"))}
+    if len(test := store.test_rows(fold)):
+        rows["test"] = test
+    if fold.held_out is not None:
+        with suppress(UserError):  # A domain may have no images to spare for it.
+            rows["oracle"] = store.oracle_rows(fold)
+    return rows
 
 
 class Scorer:
     def __init__(self, spec: RunSpec, method: Method, feed: Feed) -> None:
         """Make it before training, which is then spared if there is nothing to test on."""
         self.spec, self.method, self.feed = spec, method, feed
-        store, fold = feed.store, spec.fold
-        self.rows = {"val": np.concatenate(store.source_rows(fold, "validation"))}
-        if len(test := store.test_rows(fold)):
-            self.rows["test"] = test
-        self.splits = list(self.rows)
-        if fold.held_out is not None:
-            with suppress(UserError):  # A domain may have no images to spare for it.
-                self.rows["oracle"] = store.oracle_rows(fold)
+        self.rows = scored_rows(feed.store, spec.fold)
+        self.splits = [split for split in self.rows if split != "oracle"]
 
     def kept_predictions(self, checkpoints: Checkpoints) -> dict[str, Arrays]:
         """By split. It leaves the method with the weights that are kept."""

@@ -1,6 +1,7 @@
 """A teacher's outputs for every batch of a stream: computed once, read by each student."""
 
 from collections.abc import Iterator
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from readout_kd.networks.backbone import Network
 from readout_kd.networks.build import build_network
 from readout_kd.networks.weights import open_trained
 from readout_kd.runtime import Runtime, Tensors, with_fallbacks
+from readout_kd.spec.frozen import FROZEN, FROZEN_RUN
 from readout_kd.spec.records import RECORD, RunRecord
 from readout_kd.spec.settings import StreamSpec
 from readout_kd.util.progress import Progress, log
@@ -26,6 +28,8 @@ BATCHES_PER_READ = 50
 
 
 def open_teacher(teacher: RunRecord, weights: Path, runtime: Runtime) -> Network:
+    if teacher.settings.method in FROZEN:
+        return import_module(FROZEN_RUN).FrozenTeacher(teacher, weights, runtime)
     return build_network(teacher.settings, open_trained(weights)[0], runtime)
 
 

@@ -1,0 +1,1 @@
+"""Teachers whose network is never trained: a linear head on a frozen network's outputs."""

@@ -1,0 +1,37 @@
+"""The least that a teacher must do before a student is distilled from it."""
+
+import numpy as np
+
+from readout_kd.batches.store import ImageStore
+from readout_kd.errors import UserError
+from readout_kd.spec.frozen import AS_IS, FROZEN, LINEAR_PROBE
+from readout_kd.spec.model_files import weights_file
+from readout_kd.spec.records import RunRecord
+
+# In points: two sums of the same shares may round differently.
+ROUNDING = 1e-6
+
+
+def require_useful_teacher(teacher: RunRecord, store: ImageStore) -> None:
+    """On source validation it must beat always giving the same answer."""
+    spec = teacher.settings
+    shares = [
+        np.bincount(store.labels[rows], minlength=len(store.classes)) / len(rows)
+        for rows in store.source_rows(spec.fold, "validation")
+        if len(rows)
+    ]
+    # Each domain counts equally, as in the teacher's score.
+    constant = 100 * np.mean(shares, axis=0)
+    if (teacher.val_acc or 0) > constant.max() + ROUNDING:
+        return
+    advice = f"Train it for longer, or add other candidates, such as `{LINEAR_PROBE}`."
+    if spec.method in FROZEN:
+        advice = "Add a candidate that is fine-tuned, such as `erm`, or try another model."
+    elif weights_file(spec.weights):
+        advice += f" Fine-tuning gives {spec.weights} a new head, whereas `{AS_IS}` keeps its own."
+    raise UserError(
+        f"The teacher {spec.teacher} has nothing to teach. Its best candidate, {spec.name}, scores "
+        f"{teacher.val_acc:.1f}% on source validation, and always answering "
+        f"'{store.classes[constant.argmax()]}' scores {constant.max():.1f}%. No student is "
+        f"distilled from it. {advice}"
+    )
