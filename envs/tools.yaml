@@ -9,7 +9,7 @@ dependencies:
   - pandas>=2.3.3
   - pillow>=11.3
   - pydantic>=2.11,<3
-  - pyyaml>=6
+  - pyyaml>=6.0.3
   - requests>=2.32.2
   - scikit-learn>=1.5
   - scipy>=1.15

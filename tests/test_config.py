@@ -54,7 +54,7 @@ def test_the_defaults_are_the_papers_protocol():
 def test_the_papers_grid(name, teachers):
     grid = shipped(name)
     assert sum(run.role == "teacher" for run in grid.runs) == teachers
-    assert sum(run.role == "student" for run in grid.runs) == 48 * (1 + 2 * 7)
+    assert sum(run.role == "student" for run in grid.runs) == 48 * (1 + 2 * 12)
     assert len({grid.folder(run) for run in grid.runs}) == len(grid.runs)
 
 

@@ -1,15 +1,16 @@
-"""Committed results of real runs, which every later release must read. pacs-quick is format 1."""
+"""Committed results, which every later release must read. pacs-quick is in format 1.
+
+They test reading only. `test_numerics.py` and `test_training.py` test what training computes.
+"""
 
 import csv
 import shutil
-from statistics import fmean
 
 import pytest
 import yaml
 from project import CHECKOUT
 
 from readout_kd.analysis import report
-from readout_kd.analysis.forecasts import forecaster_auc
 from readout_kd.analysis.results import Results
 from readout_kd.config.experiment import read_experiment
 
@@ -33,6 +34,10 @@ def test_they_open_whole_and_give_the_committed_tables(results, monkeypatch):
         assert (results.plan.root / name).read_text() == (STORED / name).read_text()
 
 
+def test_the_report_says_that_other_code_made_them(results):
+    assert "40 of these 40 runs were made by other code" in results.status.notices[0]
+
+
 @pytest.mark.parametrize("files", [["best-cpu"], ["equal-time"], ["best-cpu", "ingredients"]])
 def test_those_in_format_2_are_of_the_shipped_configs(files, monkeypatch):
     config = {"name": files[-1]}
@@ -50,8 +55,3 @@ def test_recorded_accuracies_follow_from_the_stored_predictions(results):
     saved = [results.predictions(run) for run in results.records.values()]
     found = [100 * (one["test_prediction"] == one["test_label"]).mean() for one in saved]
     assert found == pytest.approx(listed, abs=1e-4)
-
-
-def test_the_forecaster_learned_on_real_images(results):
-    runs = results.paired_runs(["kd_f_adj"])["kd_f_adj"]
-    assert fmean(forecaster_auc(results, run) for run in runs) > 0.6

@@ -16,6 +16,7 @@ ModelSizes = dict[tuple[str, int], ModelSize]
 
 # Asking timm takes seconds, so what the shipped configs use is listed. A test checks the list.
 SHIPPED: ModelSizes = {
+    ("resnet18.tv_in1k", 64): ModelSize(11_176_512, 148_045_824, 202_752, 512),
     ("resnet18.tv_in1k", 96): ModelSize(11_176_512, 333_103_104, 456_192, 512),
     ("resnet18.tv_in1k", 112): ModelSize(11_176_512, 484_847_616, 630_528, 512),
     ("resnet18.tv_in1k", 160): ModelSize(11_176_512, 925_286_400, 1_267_200, 512),
@@ -24,6 +25,7 @@ SHIPPED: ModelSizes = {
     ("resnet34.tv_in1k", 112): ModelSize(21_284_672, 964_964_352, 947_968, 512),
     ("resnet34.tv_in1k", 160): ModelSize(21_284_672, 1_869_004_800, 1_907_200, 512),
     ("resnet34.tv_in1k", 224): ModelSize(21_284_672, 3_663_249_408, 3_738_112, 512),
+    ("resnet50.tv_in1k", 64): ModelSize(23_508_032, 333_643_776, 907_264, 2_048),
     ("resnet50.tv_in1k", 96): ModelSize(23_508_032, 750_698_496, 2_041_344, 2_048),
     ("resnet50.tv_in1k", 112): ModelSize(23_508_032, 1_075_851_264, 2_818_816, 2_048),
     ("resnet50.tv_in1k", 160): ModelSize(23_508_032, 2_085_273_600, 5_670_400, 2_048),
