@@ -11,7 +11,6 @@ import imagehash
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import maximum_filter
 
 from readout_kd.datasets.decode import THUMBNAIL
 
@@ -34,7 +33,11 @@ LOOK = np.dtype(
 )
 Looks = NDArray[np.void]
 Floats = NDArray[np.float32]
+Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
+
+# Few enough to stay in the processor's cache.
+PAIRS_AT_ONCE = 64
 
 # Grey levels.
 BLANK_SPREAD = 3
@@ -104,9 +107,9 @@ def are_copies(looks: Looks, first: NDArray[np.int64], second: NDArray[np.int64]
     same = np.zeros(len(first), bool)
     for proposed, check in checks:
         pairs = np.flatnonzero(proposed & ~same)
-        for start in range(0, len(pairs), 256):
-            some = pairs[start : start + 256]
-            same[some] = check(looks[first[some]], looks[second[some]])
+        for start in range(0, len(pairs), PAIRS_AT_ONCE):
+            some = pairs[start : start + PAIRS_AT_ONCE]
+            same[some] = check(looks.take(first[some]), looks.take(second[some]))
     return same
 
 
@@ -125,38 +128,50 @@ def _marks(grey: NDArray[np.uint8]) -> NDArray[np.uint64]:
 def _is_retouched(one: Looks, other: Looks, mirrored: bool = False) -> Mask:
     """Their fine detail agrees, and one tone curve turns the first into the second."""
     step = -1 if mirrored else 1
-    a, b = one["grey"].astype(np.float32), other["grey"][..., ::step].astype(np.float32)
+    a, b = one["grey"], other["grey"][..., ::step]
     detail_a, detail_b = _detail(a), _detail(b)
     scale = np.sqrt(np.vecdot(detail_a, detail_a) * np.vecdot(detail_b, detail_b))
     same: Mask = np.vecdot(detail_a, detail_b) >= MIN_DETAIL_CORRELATION * scale
-    clipped = _clipped(one[same]) | _clipped(other[same])[..., ::step]
+    clipped = _unpacked(one["clipped"][same]) | _unpacked(other["clipped"][same])[..., ::step]
     same[same] = _fits_tone_curve(a[same], b[same], clipped)
     return same
 
 
-def _detail(grey: Floats) -> Floats:
+def _detail(grey: Bytes) -> Floats:
     """Without the straight lines that look-alikes share, and with faint marks raised."""
-    corners = np.diff(np.diff(grey, axis=1), axis=2).reshape(len(grey), -1)
+    corners = np.diff(np.diff(grey.astype(np.float32), axis=1), axis=2).reshape(len(grey), -1)
     return corners / (np.abs(corners) + 4)
 
 
-def _clipped(looks: Looks) -> NDArray[np.uint8]:
-    return np.unpackbits(looks["clipped"], axis=1).reshape(-1, THUMBNAIL, THUMBNAIL)
+def _unpacked(bits: Bytes) -> Bytes:
+    return np.unpackbits(bits, axis=1).reshape(-1, THUMBNAIL, THUMBNAIL)
 
 
-def _fits_tone_curve(a: Floats, b: Floats, clipped: NDArray[np.uint8]) -> Mask:
-    def nearby_maximum(values: NDArray[Any]) -> NDArray[Any]:
-        return maximum_filter(values, (1, 3, 3))
-
+def _fits_tone_curve(a: Bytes, b: Bytes, clipped: Bytes) -> Mask:
     # Resampling moves values most at edges, and brightening distorts them where it clips.
-    contrast = nearby_maximum(b) + nearby_maximum(-b)
-    brightening = np.abs(a - b).mean((1, 2), keepdims=True)
-    allowed = 1 + EDGE_ALLOWANCE * contrast + CLIP_ALLOWANCE * brightening * nearby_maximum(clipped)
-    weight, x, y = (v.reshape(-1, THUMBNAIL**2) for v in (1 / allowed, a / 128 - 1, b / allowed))
-    terms = np.stack([weight, weight * x, weight * x * x], 1, dtype=np.float64)
-    normal = terms @ terms.transpose(0, 2, 1) + 1e-6 * np.eye(3)
-    misfit = y - (np.linalg.solve(normal, terms @ y[..., None]) * terms).sum(1)
+    contrast = _nearby(np.maximum, b) - _nearby(np.minimum, b)
+    x, y, contrast, clipped = (
+        values.reshape(-1, THUMBNAIL**2).astype(np.float32)
+        for values in (a, b, contrast, _nearby(np.maximum, clipped))
+    )
+    brightening = np.abs(x - y).mean(1, keepdims=True)
+    weight = 1 / (1 + EDGE_ALLOWANCE * contrast + CLIP_ALLOWANCE * brightening * clipped)
+    # Centred and scaled, so that single precision is enough.
+    x, y = x - x.mean(1, keepdims=True), weight * (y - y.mean(1, keepdims=True))
+    x /= 1 + _rms(x)[:, None]
+    terms = np.stack([weight, weight * x, weight * x * x], 1)
+    normal = (terms @ terms.transpose(0, 2, 1)).astype(np.float64)
+    normal += 1e-6 * normal[:, :1, :1] * np.eye(3)
+    curve = np.linalg.solve(normal, terms @ y[..., None]).astype(np.float32)
+    misfit = y - (curve.transpose(0, 2, 1) @ terms)[:, 0]
     return (_rms(misfit) <= MAX_MISFIT) & (np.abs(misfit).max(1, initial=0) <= MAX_LOCAL_MISFIT)
+
+
+def _nearby(extreme: np.ufunc, images: Bytes) -> Bytes:
+    """Over 3 × 3 pixels, many times quicker than SciPy's filters on such small images."""
+    wide = np.pad(images, ((0, 0), (1, 1), (1, 1)), "edge")
+    rows = extreme(extreme(wide[:, :-2], wide[:, 1:-1]), wide[:, 2:])
+    return np.asarray(extreme(extreme(rows[..., :-2], rows[..., 1:-1]), rows[..., 2:]))
 
 
 def _is_noisy(one: Looks, other: Looks) -> Mask:
@@ -172,4 +187,4 @@ def _is_noisy(one: Looks, other: Looks) -> Mask:
 
 
 def _rms(values: NDArray[Any]) -> NDArray[Any]:
-    return np.sqrt(np.square(values).mean(1))
+    return np.sqrt(np.square(values, dtype=np.float32).mean(1))
