@@ -149,13 +149,13 @@ def _unpacked(bits: Bytes) -> Bytes:
 
 def _fits_tone_curve(a: Bytes, b: Bytes, clipped: Bytes) -> Mask:
     # Resampling moves values most at edges, and brightening distorts them where it clips.
-    contrast = _nearby(np.maximum, b) - _nearby(np.minimum, b)
-    x, y, contrast, clipped = (
+    spread = _nearby(np.maximum, b) - _nearby(np.minimum, b)
+    x, y, contrast, clips = (
         values.reshape(-1, THUMBNAIL**2).astype(np.float32)
-        for values in (a, b, contrast, _nearby(np.maximum, clipped))
+        for values in (a, b, spread, _nearby(np.maximum, clipped))
     )
     brightening = np.abs(x - y).mean(1, keepdims=True)
-    weight = 1 / (1 + EDGE_ALLOWANCE * contrast + CLIP_ALLOWANCE * brightening * clipped)
+    weight = 1 / (1 + EDGE_ALLOWANCE * contrast + CLIP_ALLOWANCE * brightening * clips)
     # Centred and scaled, so that single precision is enough.
     x, y = x - x.mean(1, keepdims=True), weight * (y - y.mean(1, keepdims=True))
     x /= 1 + _rms(x)[:, None]
