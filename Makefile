@@ -34,7 +34,7 @@ bench: .venv/.installed
 # Records that the training code, as it is now, still gives the reference losses.
 lock: .venv/.installed-dev
 	$(BIN)/pytest tests/test_numerics.py -k reference
-	$(BIN)/python -m readout_kd.spec.lock
+	$(BIN)/python -m readout_kd.runs.lock
 
 # A .venv that too old a Python made holds nothing, so it is replaced. One that was copied from
 # another folder would run that folder's code, but may hold a hand-picked torch, so it is left.
