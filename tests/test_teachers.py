@@ -19,6 +19,8 @@ from support import CLASSES, DOMAINS, FOLD, make_spec, make_store, randomise_nor
 from timm.models._hub import save_for_hf
 
 from readout_kd.config.experiment import read_experiment
+from readout_kd.config.model_check import check_models
+from readout_kd.doctor.estimate import Estimate
 from readout_kd.errors import UserError
 from readout_kd.networks import clip
 from readout_kd.networks.weights import save_trained
@@ -309,6 +311,9 @@ def test_frozen_runs_have_no_trials_and_share_their_cost():
     runs = [work for work in jobs.remaining_work() if work.spec]
     pace = costs.Pace(*[0.0] * len(costs.Pace._fields))._replace(evaluate=1)
     assert sum(costs.seconds(work, pace) for work in runs) == pytest.approx(36)
+    disk = Estimate(jobs.experiment, runs, check_models(jobs.experiment), 1, 1).disk()
+    assert disk.resources == pytest.approx(36 * 1024 * 4)
+    assert disk.results < 1e5 and not disk.temporary
 
 
 @pytest.mark.parametrize(

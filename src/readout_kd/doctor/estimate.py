@@ -10,8 +10,10 @@ from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.plan import costs
 from readout_kd.plan.costs import Pace
 from readout_kd.plan.work import Work
+from readout_kd.runs.identity import initial_weights
+from readout_kd.spec.frozen import FROZEN
 from readout_kd.spec.model_sizes import ModelSizes
-from readout_kd.spec.paths import DOWNLOADS, WEIGHTS
+from readout_kd.spec.paths import DOWNLOADS
 from readout_kd.spec.settings import PRETRAINED, Fold
 
 # Planning, the pictures of the data and the report. Then Snakemake's own time for each job.
@@ -49,11 +51,15 @@ class Estimate:
     def runs(self) -> list[Work]:
         return [work for work in self.work if work.kind == "train"]
 
+    @property
+    def _fine_tuned(self) -> list[Work]:
+        return [work for work in self.runs if costs.run_of(work).method not in FROZEN]
+
     def step_seconds(self, paces: Mapping[Work, Pace]) -> dict[tuple[str, int], float]:
         """Of ERM, by a model's name and the size of its input."""
         return {
             (run.model, run.input_size): paces[work].train * costs.batch_images(work)
-            for work in self.runs
+            for work in self._fine_tuned
             if (run := costs.run_of(work))
         }
 
@@ -84,7 +90,7 @@ class Estimate:
 
     def _results(self) -> float:
         keep_all, kept = self.experiment.resources.keep_unselected, {}
-        for work in self.runs:
+        for work in self._fine_tuned:
             run = costs.run_of(work)
             kept[run if keep_all or run.role == "student" else (run.fold, run.teacher)] = work
         predictions = sum(
@@ -100,8 +106,14 @@ class Estimate:
             run.model: WEIGHT_BYTES * self._parameters(work)
             for work in self.runs
             if (run := costs.run_of(work)).weights == PRETRAINED
-            and not (WEIGHTS / f"{run.model}.safetensors").exists()
+            and (file := initial_weights(run))
+            and not file.exists()
         }
+        features = sum(
+            WEIGHT_BYTES * work.images * costs.size_of(work, self.sizes).features / work.shared_by
+            for work in self.runs
+            if costs.run_of(work).method in FROZEN
+        )
         downloads = sum(
             file.size or 0
             for dataset in self.experiment.datasets
@@ -109,11 +121,11 @@ class Estimate:
             for source in BUILT_IN[dataset.name].sources[:1]
             for file in source
         )
-        return stores + sum(weights.values()) + downloads
+        return stores + sum(weights.values()) + features + downloads
 
     def _temporary(self) -> float:
         # A new state is written beside the last one.
-        states = sorted(2 * SAVED_STATE_BYTES * self._parameters(work) for work in self.runs)
+        states = sorted(2 * SAVED_STATE_BYTES * self._parameters(work) for work in self._fine_tuned)
         outputs = sorted(
             costs.teacher_output_bytes(work, costs.size_of(work, self.sizes).features)
             for work in self.work
