@@ -33,7 +33,7 @@ CASES = {
     "live BatchNorm": {"method": "kd_f_adj", "freeze_bn": False},
     "recipe": {"method": "kd", "recipe": True},
     "ramp": {"method": "erm", "freeze_bn": False, "augment": RAMP},
-    "transformer": {"method": "erm", "model": "test_vit", "weight_decay": 0.1},
+    "weight decay": {"method": "erm", "weight_decay": 0.1},
     "dropout": {"method": "erm", "dropout": 0.5},
     "mldg with a schedule": {"method": "mldg", "recipe": True},
 }

@@ -112,7 +112,7 @@ def test_cells():
     expected = (
         "vlcs,SUN09,1,student,resnet18.tv_in1k,kd,resnet152.tv_in1k,90.0,80.0,9.0,,,,,new domain"
     )
-    assert expected in map(",".join, rows)
+    assert f"{expected},resnet18.tv_in1k" in map(",".join, rows)
 
 
 def test_claims():
