@@ -15,6 +15,7 @@ import torch
 from support import RUNNABLE, make_spec, make_store, write_dataset
 
 from readout_kd.runs import code
+from readout_kd.runs.imports import imported_files
 from readout_kd.runs.lock import shipped_digests
 from readout_kd.runs.versions import numerics_version
 from readout_kd.runtime import Runtime
@@ -87,6 +88,26 @@ def test_a_run_gives_its_reference_losses(case, inputs, tmp_path):
 def test_a_users_method_changes_only_if_a_module_of_its_own_lay_idle(tmp_path, setup, version):
     (path := tmp_path / "mine.py").write_text(f"class A(ERM):\n def setup(self):\n  {setup}")
     assert numerics_version(make_spec(str(path))) == version
+
+
+def test_a_users_own_modules_are_followed_and_libraries_are_not(tmp_path, monkeypatch):
+    """Clusters put libraries on PYTHONPATH, outside any site-packages."""
+    files = {
+        "methods/mine.py": "import beside, library\nfrom own.losses import penalty",
+        "methods/beside.py": "",
+        "code/own/losses.py": "from . import terms",
+        "code/own/terms.py": "",
+        "modules/library.py": "",
+        "modules/library-1.0.dist-info/METADATA": "",
+    }
+    for name, source in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(source)
+    (tmp_path / "code/own/__init__.py").touch()
+    for folder in ("code", "modules"):
+        monkeypatch.syspath_prepend(tmp_path / folder)
+    found = imported_files([], tmp_path / "methods/mine.py")
+    assert found.keys() == {"mine", "beside", "own", "own.losses", "own.terms"}
 
 
 def test_the_lock_is_of_this_code():

@@ -25,15 +25,18 @@ _sources: dict[Path, bytes] = {}
 def imported_files(roots: Iterable[str], users_file: Path | None = None) -> dict[str, Path]:
     """`roots` and all that they import, by name: our modules and the user's, but no library's."""
     found: dict[str, Path] = {}
-    pending, folders = list(roots), [str(PACKAGE.parent)]
+    pending = list(roots)
+    folders = _users_folders(users_file) if users_file else ()
     if users_file:
         found[users_file.stem] = users_file
         pending += _imported_names(users_file, users_file.stem)
-        folders += [str(users_file.absolute().parent), str(Path.cwd()), *_users_folders()]
     while pending:
-        if (name := pending.pop()) not in found and (path := _find(name, tuple(folders))):
+        name = pending.pop()
+        places = (str(PACKAGE.parent),) if _is_ours(name) else folders
+        if name not in found and (path := _find(name, places)):
             found[name] = path
-            pending += [name.rpartition(".")[0], *_imported_names(path, name)]
+            imported = [name.rpartition(".")[0], *_imported_names(path, name)]
+            pending += filter(_is_ours, imported) if _is_ours(name) else imported
     return found
 
 
@@ -49,15 +52,19 @@ def edited_since_read() -> list[Path]:
     return [path for path, source in _sources.items() if path.read_bytes() != source]
 
 
-def _users_folders() -> list[str]:
-    """Those on `sys.path` that hold neither Python's own modules nor installed ones."""
-    own = Path(ast.__file__).parent
-    return [
+def _is_ours(name: str) -> bool:
+    return name.partition(".")[0] == PACKAGE.name
+
+
+def _users_folders(file: Path) -> tuple[str, ...]:
+    """The file's, and those on `sys.path` that hold neither Python's modules nor installed ones."""
+    pythons = Path(ast.__file__).parent
+    others = (
         folder
         for folder in sys.path
-        if Path(folder).name not in ("site-packages", "dist-packages")
-        and not Path(folder).is_relative_to(own)
-    ]
+        if not Path(folder).is_relative_to(pythons) and not any(Path(folder).glob("*.dist-info"))
+    )
+    return (str(file.absolute().parent), str(Path.cwd()), *others)
 
 
 @cache
@@ -65,9 +72,7 @@ def _find(name: str, folders: tuple[str, ...]) -> Path | None:
     parts = name.split(".")
     if not name or parts[0] in sys.stdlib_module_names or _INERT.fullmatch(name):
         return None
-    # An installed package lies among the libraries, which aren't followed.
-    places = list(folders[:1] if parts[0] == PACKAGE.name else folders[1:])
-    origin = None
+    origin, places = None, list(folders)
     for part in parts:
         if (found := PathFinder.find_spec(part, places)) is None:
             return None

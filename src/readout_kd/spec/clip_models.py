@@ -13,7 +13,7 @@ CLIP_WEIGHTS = "open_clip_model.safetensors"
 CLIP_CONFIG = "open_clip_config.json"
 # The config and the tokenizer's files, on which the outputs depend as they do on the weights.
 SETTINGS_FILES = ("*.json", "*.model", "*.txt")
-NEEDS_EXTRA = "needs open_clip. Install it with: pip install 'readout-kd[zero-shot]'"
+NEEDS_EXTRA = "needs open_clip. In readout-kd's folder, run: pip install '.[zero-shot]'"
 
 
 def is_clip(model: str) -> bool:
