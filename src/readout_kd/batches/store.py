@@ -20,6 +20,8 @@ FORMAT = 2
 DESCRIPTION = "dataset.json"
 IMAGES = "images.npy"
 INDEX = "index.npz"
+# The key in a description for the digest of its files and of the code that read them.
+SOURCE_DIGEST = "stamp"
 PATHS = "paths.json"
 
 IS_SEEN = "is a near-copy of a source image, or shares a group with one"

@@ -15,15 +15,19 @@ from readout_kd.util.files import atomic, exclusive, remove_drafts, write_json, 
 from readout_kd.util.progress import log
 
 
-def prepare(source: Source, image_size: int, folder: Path, workers: int, stamp: str = "") -> None:
-    """`stamp` is kept in the description, to tell later whether the store is still current."""
+def prepare(
+    source: Source, image_size: int, folder: Path, workers: int, source_digest: str = ""
+) -> None:
+    """`source_digest` is kept in the description, to tell later whether the store is current."""
     with exclusive(folder):
         remove_drafts(folder)
         (folder / store.DESCRIPTION).unlink(missing_ok=True)
-        _write_store(source, image_size, folder, workers, stamp)
+        _write_store(source, image_size, folder, workers, source_digest)
 
 
-def _write_store(source: Source, image_size: int, folder: Path, workers: int, stamp: str) -> None:
+def _write_store(
+    source: Source, image_size: int, folder: Path, workers: int, source_digest: str
+) -> None:
     samples = source.listing.samples
     with atomic(folder / store.IMAGES) as draft:
         decoded = decode_dataset(source, image_size, draft, workers)
@@ -42,7 +46,11 @@ def _write_store(source: Source, image_size: int, folder: Path, workers: int, st
             links=groups.links,
         )
     write_text(folder / store.PATHS, json.dumps([sample.name for sample in samples]))
-    description = {"format": store.FORMAT, **describe(source, decoded, groups), "stamp": stamp}
+    description = {
+        "format": store.FORMAT,
+        **describe(source, decoded, groups),
+        store.SOURCE_DIGEST: source_digest,
+    }
     write_json(folder / store.DESCRIPTION, description)
     log.info("Decoded %d images of %d classes.", len(samples), len(description["classes"]))
 

@@ -43,16 +43,16 @@ def check_model(
         if saved.partition(".")[0] != name.partition(".")[0]:
             raise UserError(f"{key}.model: {weights} is of {saved}, and not of {name}.")
         return _check_classifier(name, Path(weights), image_size, classes)
-    if _objection(name, image_size):
+    if _why_unfit(name, image_size):
         native = timm.get_pretrained_cfg(name).input_size[-1]  # type: ignore[union-attr]
-        if reason := _objection(name, native):
+        if reason := _why_unfit(name, native):
             raise UserError(f"{key}.model: {name} isn't supported: {reason}. Choose another.")
         others = range(max(1, image_size - SEARCHED_SIZES), image_size + SEARCHED_SIZES)
         by_distance = sorted(others, key=lambda size: abs(size - image_size))
         even = (size for size in by_distance if size % 14 == 0 or size % 8 == 0)
-        nearest = next((size for size in even if not _objection(name, size)), native)
+        nearest = next((size for size in even if not _why_unfit(name, size)), native)
         raise UserError(f"{size_key}: {name} can't take {image_size}. Did you mean {nearest}?")
-    if stages and (reason := _objection(name, image_size, stages=True)):
+    if stages and (reason := _why_unfit(name, image_size, stages=True)):
         raise UserError(f"{key}.model: {name} has no stages for its method to read: {reason}.")
     if weights not in (PRETRAINED, RANDOM):
         create_model(name, 2, image_size, Path(weights))
@@ -67,7 +67,7 @@ def _check_classifier(name: str, weights: Path, image_size: int, classes: list[s
     return size_of(model, size)._replace(features=model.head_hidden_size)
 
 
-def _objection(name: str, image_size: int, stages: bool = False) -> str | None:
+def _why_unfit(name: str, image_size: int, stages: bool = False) -> str | None:
     """Why the model can't be trained at this size. It is tried without weights or arithmetic."""
     try:
         with torch.device("meta"):

@@ -63,7 +63,11 @@ class DatasetStatus:
         whole = all(
             (self.store / name).exists() for name in (store.IMAGES, store.INDEX, store.PATHS)
         )
-        return whole and _read(self.store / store.DESCRIPTION).get("stamp") == self._state
+        return (
+            whole
+            and _read(self.store / store.DESCRIPTION).get(store.SOURCE_DIGEST)
+            == self._source_digest
+        )
 
     @property
     def is_prepared(self) -> bool:
@@ -81,7 +85,7 @@ class DatasetStatus:
         """The digest of the images as they are now. Empty until they have been downloaded once."""
         known = [d for d in map(_read, (self.store / store.DESCRIPTION, self.description)) if d]
         for description in known:
-            if description.get("stamp") == self._state:
+            if description.get(store.SOURCE_DIGEST) == self._source_digest:
                 return str(description["content"])
         if self.dataset.path is None:
             return str(known[0]["content"]) if known else ""
@@ -94,7 +98,13 @@ class DatasetStatus:
 
         with exclusive(self.store.parent):
             if force or not self.is_decoded:
-                prepare(self._source, self.experiment.image_size, self.store, workers, self._state)
+                prepare(
+                    self._source,
+                    self.experiment.image_size,
+                    self.store,
+                    workers,
+                    self._source_digest,
+                )
             write_json(self.description, self._describe())
 
     def _describe(self) -> dict[str, Any]:
@@ -109,7 +119,7 @@ class DatasetStatus:
         return Source(self.dataset.name, self.path, self.dataset.reading)
 
     @cached_property
-    def _state(self) -> str:
+    def _source_digest(self) -> str:
         """Changes whenever decoding might give another result, and is found without decoding."""
         files = self._source.quick_digest if self.dataset.path else "download"
         return digest([files, module_digests(preparation_roots(self.dataset.name))])
@@ -120,7 +130,7 @@ class DatasetStatus:
         path = self.store.parent / "contents.json"
         is_archive = bool(self._source.container.files)
         outline = _read(path, partial(read_versioned, version=store.FORMAT)) if is_archive else {}
-        if is_archive and outline.get("state") == self._state:
+        if is_archive and outline.get("source") == self._source_digest:
             return outline
         listing = self._source.listing
         outline = {
@@ -130,7 +140,7 @@ class DatasetStatus:
             "classes": list(listing.classes),
         }
         if is_archive:
-            write_json(path, {"format": store.FORMAT, "state": self._state, **outline})
+            write_json(path, {"format": store.FORMAT, "source": self._source_digest, **outline})
         return outline
 
 
