@@ -35,7 +35,7 @@ def test_the_pages_methods_train_and_are_reported(tmp_path):
     with next(project.results.glob("students/*/*/*/doubt@*/history.csv")).open() as file:
         assert all(0.75 <= float(row["weight"]) < 1 for row in csv.DictReader(file))
     with next(project.results.glob("students/*/*/*/hints@*/history.csv")).open() as file:
-        first, last = (float(row["hint_loss"]) for row in csv.DictReader(file))
+        first, *_, last = (float(row["hint_loss"]) for row in csv.DictReader(file))
     assert 0 < last < first
     assert "doubt" in (project.results / "tables/table03.md").read_text()
 

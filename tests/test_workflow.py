@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 import timm
-from project import CONFIG, MODEL, Project
+from project import CHECKOUT, CONFIG, MODEL, Project
 from safetensors import safe_open
 from safetensors.torch import save_file
 
@@ -25,7 +25,7 @@ class Picky(ERM):
 def without_torch(folder):
     (folder / "torch").mkdir(parents=True)
     (folder / "torch/__init__.py").write_text("raise SystemExit('torch was imported')")
-    return {"PYTHONPATH": folder}
+    return {"PYTHONPATH": f"{folder}{os.pathsep}{CHECKOUT / 'src'}"}
 
 
 @pytest.fixture(scope="module")
@@ -201,7 +201,7 @@ def test_the_papers_dry_run_lists_every_job_without_torch(tmp_path):
         ({"trian": {}}, "unknown key 'trian'. Did you mean 'train'?"),
         ({"held_out": ["bb"]}, "Did you mean 'b'?"),
         ({"student": "test_resnt"}, "Did you mean 'test_resnet'?"),
-        ({"datasets": [{"name": "mine", "path": "my images é/b"}]}, "no domain level"),
+        ({"datasets": [{"name": "mine", "path": "my images é/b/1"}]}, "class folder"),
     ],
 )
 def test_a_bad_config_stops_before_any_job(tmp_path, changes, message):
