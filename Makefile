@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One more than the cores, up to 8, since the Slurm tests mostly wait.
+WORKERS ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n < 8 ? n + 1 : 8)))
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 # Exits with a message unless the Python that runs it is new enough.
@@ -13,7 +15,7 @@ demo: .venv/.installed
 	$(BIN)/readout-kd run --cores all
 
 test: lint
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
