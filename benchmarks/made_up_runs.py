@@ -29,7 +29,8 @@ def finish(config: dict[str, Any]) -> None:
                 _make_up(spec, jobs.status.inputs(spec), jobs.plan.folder(spec))
         for path, job in to_do.items():
             if path.name == "selected.json":
-                select_teacher(job.inputs["teachers"], path)
+                keep = jobs.experiment.resources.keep_unselected
+                select_teacher(job.inputs["teachers"], path, keep)
 
 
 def _make_up(spec: RunSpec, inputs: Inputs, folder: Path) -> None:

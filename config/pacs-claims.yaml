@@ -1,5 +1,5 @@
 # The paper's claims and our controls on all of PACS, at reduced scale: 300 runs, projected to take
-# about 2.5 hours on two cores with bf16. It can't show what longer training on larger images does.
+# 3 to 4 hours on two cores with bf16. It can't show what longer training on larger images does.
 name: pacs-claims
 datasets: [pacs]
 # Fixed beforehand. Adding seeds after looking at the verdicts makes them wrong more often.

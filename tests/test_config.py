@@ -345,7 +345,8 @@ def test_the_shipped_configs_mean_the_same_to_snakemakes_parser(path):
 
 
 @pytest.mark.parametrize(
-    ("name", "folder"), [("my run", "my run"), ("e\u0301te\u0301", "été"), ("../{x}", "x-")]
+    ("name", "folder"),
+    [("my run", "my run"), ("e\u0301te\u0301", "été"), ("../{x}", "x-"), ("_runs", "runs-")],
 )
 def test_the_results_folder(name, folder):
     root = plan(yaml.safe_dump({"name": name})).root

@@ -142,6 +142,15 @@ def test_runs_that_the_config_drops_leave_its_folders_and_come_back():
     results_of(CONFIG)
 
 
+@pytest.mark.parametrize(("keep", "models"), [(True, 3), (False, 2)])
+def test_unselected_teachers_keep_their_weights_unless_told_not_to(keep, models):
+    config = CONFIG | {"seeds": [1], "resources": {"keep_unselected": keep}}
+    finish(config)
+    assert len(list(Path("results/_runs").glob("*seed1/*/model.safetensors"))) == models
+    assert len(list(Path("results/x").rglob("model.safetensors"))) == 2
+    assert not planned(config).for_runs
+
+
 def test_a_file_system_without_hard_links_gets_copies(monkeypatch):
     def refuse(*_):
         raise PermissionError

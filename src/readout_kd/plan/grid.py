@@ -19,6 +19,7 @@ from readout_kd.plan.folds import ScoreKind, plan_folds
 from readout_kd.plan.search import draw_trial
 from readout_kd.spec.entries import entry_of, needs_teacher
 from readout_kd.spec.frozen import FROZEN
+from readout_kd.spec.paths import RESULTS, RUNS
 from readout_kd.spec.settings import Fold, RunSpec, Training
 from readout_kd.util.files import digest
 from readout_kd.util.names import slug
@@ -42,7 +43,8 @@ def teacher_fold_of(spec: RunSpec) -> TeacherFold:
 
 def results_folder(experiment: Experiment) -> Path:
     ordinary = re.fullmatch(r"\w[\w .+-]{0,59}(?<![ .])", experiment.name)
-    return Path("results", experiment.name if ordinary else slug(experiment.name))
+    ordinary_and_free = ordinary and experiment.name.lower() != RUNS.name
+    return RESULTS / (experiment.name if ordinary_and_free else slug(experiment.name))
 
 
 def description_path(experiment: Experiment, dataset: str) -> Path:
