@@ -1,4 +1,4 @@
-# All of PACS with pretrained networks, scaled down to finish within an hour on two cores.
+# All of PACS with pretrained networks, scaled down to finish in about an hour on two cores.
 name: pacs-quick
 datasets: [pacs]
 seeds: [0]
