@@ -1,13 +1,13 @@
-# The paper's claims and our controls on all of PACS, at reduced scale: 300 runs, projected to take
-# 3 to 4 hours on two cores with bf16. It can't show what longer training on larger images does.
+# The paper's claims and our controls on all of PACS, at reduced scale: 300 runs, which take about
+# 90 minutes on two cores with bf16. It can't show what longer training on larger images does.
 name: pacs-claims
 datasets: [pacs]
 # Fixed beforehand. Adding seeds after looking at the verdicts makes them wrong more often.
 seeds: [0, 1, 2, 3, 4]
-# pacs-quick's networks and steps, on smaller images so that five seeds fit in the time.
+# pacs-quick's networks, with less training on smaller images so that five seeds fit in the time.
 image_size: 64
 teachers:
-  - {model: resnet50.tv_in1k}
+  - {model: resnet50.tv_in1k, eval_every: 75}
 # best_dg needs a choice. These are the first two of the paper's eight, not its picks by test score.
 algorithms: [erm, groupdro]
 student: {model: resnet18.tv_in1k}
@@ -27,5 +27,5 @@ methods:
   - {method: kd_shuffled, label: kd_shuffled_sigma1, sigma: 1}
   - {method: kd_f_adj, label: kd_f_adj_sigma1, sigma: 1}
   - {method: kd_oracle, label: kd_oracle_sigma1, sigma: 1}
-train: {steps: 200, batch_per_domain: 12, eval_every: 50}
+train: {steps: 150, batch_per_domain: 8, eval_every: 50}
 resources: {threads: 1}

@@ -23,7 +23,7 @@ class Pace(NamedTuple):
     train: float
     teach: float
     evaluate: float
-    # For each image that is scored after training, which a student does in fp32.
+    # For each image that the kept weights are scored on, which a student does in fp32.
     score: float
 
 
@@ -46,8 +46,8 @@ FP32_SLOWDOWN = 4
 FORWARD_SHARE = 1 / 3
 # Of each domain. The rest trains or, in the held-out domain, tests.
 VALIDATION_SHARE = 0.2
-# After training, for the kept weights, their average and the last ones.
-LAST_VALIDATION_PASSES, TEST_PASSES = 2, 3
+# After the kept weights are scored, so are their average and the last ones.
+FURTHER_VALIDATION_PASSES, FURTHER_TEST_PASSES = 1, 2
 # Core-seconds for an ordinary photo: to read it, and for each pixel that is kept.
 DECODE_IMAGE, DECODE_PIXEL = 0.5e-3, 60e-9
 
@@ -129,7 +129,8 @@ def seconds(work: Work, pace: Pace) -> float:
     run, (validation, test) = run_of(work), split_images(work)
     training = pace.train * entry_of(run.method).cost * stream_images(work)
     validating = pace.evaluate * validation * math.ceil(run.train.steps / run.train.eval_every)
-    scoring = pace.score * (LAST_VALIDATION_PASSES * validation + TEST_PASSES * test)
+    further = FURTHER_VALIDATION_PASSES * validation + FURTHER_TEST_PASSES * test
+    scoring = pace.score * (validation + test) + pace.evaluate * further
     return pace.start + training + validating + scoring
 
 

@@ -36,12 +36,14 @@ class Scorer:
 
     def kept_predictions(self, checkpoints: Checkpoints) -> dict[str, Arrays]:
         """By split. It leaves the method with the weights that are kept."""
-        if self.spec.role == "student" and self.method.network.bf16:
+        network, bf16 = self.method.network, self.method.network.bf16
+        if self.spec.role == "student" and bf16:
             # So that its scores are those of the saved model, as plain timm will run it.
-            self.method.network.bf16 = False
-            for checkpoint in checkpoints:
-                checkpoint.predictions.clear()
-        return self._predictions(checkpoints.kept, self.splits)
+            network.bf16 = False
+            checkpoints.kept.predictions.clear()
+        found = self._predictions(checkpoints.kept, self.splits)
+        network.bf16 = bf16
+        return found
 
     def further_scores(self, checkpoints: Checkpoints) -> dict[str, float]:
         """The steady scores and the oracle's. Call it once the kept weights are saved."""
