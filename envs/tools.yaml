@@ -13,6 +13,7 @@ dependencies:
   - requests>=2.32.2
   - scikit-learn>=1.5
   - scipy>=1.15
+  - seaborn-base>=0.13.2
   - tqdm>=4.66
   - pip
   - pip:

@@ -11,9 +11,11 @@ dependencies:
   # Conda would install a CPU build on a login node, which has no GPU.
   - pip:
       - huggingface-hub>=1.27
+      - onnx>=1.17
       - onnx-ir>=0.1.16
       - onnxruntime>=1.20
       - onnxscript>=0.6
+      - pillow-heif>=1.1
       - safetensors>=0.4
       - timm>=1.0.21,<2
       - torch>=2.11,<3

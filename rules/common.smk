@@ -97,6 +97,7 @@ TEACHER_OUTPUTS = Planned(
 )
 STUDENT = Planned("students", "runs", f"students/{FOLD}/{{run}}/run.json")
 REPORT = Planned("report", "report", "report.html")
+CHOICE = Planned("choice", "exports", ".jobs/chosen/{student}/choice.json")
 EXPORT = Planned("export", "exports", "export/{student}/config.json")
 
 

@@ -1,6 +1,32 @@
+rule choose_model:
+    """A final model's run and its temperature, from the predictions of the held-out folds."""
+    input:
+        images=CHOICE.needs(IMAGES),
+        teachers=CHOICE.needs(TEACHER),
+        selections=CHOICE.needs(SELECTION),
+        students=CHOICE.needs(STUDENT),
+    output:
+        choice=temp(CHOICE.output),
+    log:
+        f"{LOGS}/export/{{student}}.choice.log",
+    localrule: True
+    conda:
+        "../envs/tools.yaml"
+    resources:
+        mem_mb=2000,
+        runtime=10,
+    params:
+        job=CHOICE.arguments,
+        config=settings,
+    script:
+        "../workflow/scripts/choose_model.py"
+
+
 rule export_model:
     input:
+        images=EXPORT.needs(IMAGES),
         trials=EXPORT.needs(STUDENT),
+        choice=EXPORT.needs(CHOICE),
     output:
         weights=f"{RESULTS}/export/{{student}}/model.safetensors",
         onnx=f"{RESULTS}/export/{{student}}/model.onnx",

@@ -5,6 +5,7 @@ rule report:
         teachers=REPORT.needs(TEACHER),
         selections=REPORT.needs(SELECTION),
         students=REPORT.needs(STUDENT),
+        exports=REPORT.needs(EXPORT),
     output:
         report(REPORT.output, category="Report"),
         report(f"{RESULTS}/summary/runs.csv", category="Tables"),

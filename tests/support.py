@@ -15,7 +15,7 @@ from readout_kd.spec.settings import Augmentation, Fold, RunSpec, Training
 
 DOMAINS = ("a", "b", "c", "d")
 CLASSES = ("bars", "dots", "rows")
-RUNNABLE = [name for name in METHODS if name != BEST_DG]
+RUNNABLE = [name for name in METHODS if name not in (BEST_DG, "pseudo_label")]
 FOLD = Fold("shapes", "d", 0)
 # Every ingredient that the paper's protocol leaves off.
 INGREDIENTS = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from readout_kd.analysis.choice import export_choice
 from readout_kd.analysis.paper_tables import dataset_heading, pool_notes, seeds_note
 from readout_kd.analysis.results import Results
 from readout_kd.analysis.scope import Scope
@@ -39,6 +40,9 @@ def final_tables(results: Results) -> Iterator[Table]:
             for dataset, held_out in plan.held_out.items():
                 run = results.run(series, plan.final_fold(dataset))
                 folder = plan.export_folder(run.settings) if run else None
+                if folder and len({spec.label for spec in plan.exports[folder]}) > 1:
+                    choice = export_choice(results, folder)
+                    folder = folder if choice and choice.series == series else None
                 expected = estimate(results, measured(results, series), [dataset])
                 cells: dict[str, Cell] = {
                     "Dataset": dataset_heading(results, dataset),

@@ -5,30 +5,45 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from readout_kd.analysis.final import EXPECTED, VALIDATION
+from readout_kd.analysis.assessment import assess, assess_fold
+from readout_kd.analysis.assessment_tables import domain_table, recall_table, threshold_table
+from readout_kd.analysis.choice import export_choice
+from readout_kd.analysis.final import VALIDATION
 from readout_kd.analysis.formats import markdown_text, to_markdown
+from readout_kd.analysis.metrics import Answers
 from readout_kd.analysis.results import Results, Series, dataset_title
-from readout_kd.analysis.statistics import estimate, measured
-from readout_kd.analysis.table import Cell, Table, cell_text
+from readout_kd.analysis.scope import Scope
+from readout_kd.analysis.table import Table
 from readout_kd.analysis.teacher_notes import CLASSIFIER
 from readout_kd.datasets.findings import data_findings
 from readout_kd.errors import UserError
 from readout_kd.plan.grid import teacher_fold_of
 from readout_kd.spec.catalog import BEST_DG
 from readout_kd.spec.entries import entry_of
-from readout_kd.spec.frozen import AS_IS, as_fine_tuned
+from readout_kd.spec.frozen import AS_IS, FROZEN, as_fine_tuned
 from readout_kd.spec.model_files import CONFIG, KEY
 from readout_kd.spec.records import RunRecord
-from readout_kd.spec.scores import share_by_domain
 from readout_kd.util.files import write_text
+
+MAX_CLASSES = 12
 
 
 def write_model_card(results: Results, path: Path) -> None:
     spec = results.plan.exports[path.parent][0]
     series, dataset = Series(spec.role, spec.label, spec.teacher), spec.fold.dataset
+    choice = export_choice(results, path.parent) if spec.fold.held_out is None else None
+    series = choice.series if choice else series
     run = results.run(series, spec.fold)
-    if run is None or (table := _accuracy_table(results, series, run)) is None:
+    if run is None or (table := _validation_table(results, run)) is None:
         raise UserError(f"The run behind {path.parent} is missing or damaged. Run again.")
+    if spec.fold.held_out is None:
+        found = choice and assess(results, dataset, choice)
+    else:
+        found = assess_fold(results, series, run)
+    tables = [table] if not found or found.scope is Scope.NEW_DOMAIN else []
+    if found:
+        own = [domain_table(found), recall_table(found, MAX_CLASSES)]
+        tables = [*own, threshold_table(results, found), *tables]
     description = results.datasets.descriptions.get(dataset)
     findings = data_findings(description) if description else ()
     templates = Environment(
@@ -45,13 +60,10 @@ def write_model_card(results: Results, path: Path) -> None:
         notices=[*results.status.notices, *(f"{f.summary}." for f in findings if f.serious)],
         run=run,
         teacher=_teacher_sentences(results, run),
-        scope=results.fold_scope(spec.fold),
-        score=cell_text(results.score(run)),
-        expected=cell_text(estimate(results, measured(results, series), [dataset])),
-        held_out=results.held_out(dataset),
+        assessment=found,
+        frozen=run.settings.method in FROZEN,
         domains=len(results.datasets.domains[dataset]),
-        seeds=len(results.experiment.seeds),
-        accuracy=to_markdown(table),
+        tables=map(to_markdown, tables),
     )
     write_text(path, card)
 
@@ -68,24 +80,17 @@ def _teacher_sentences(results: Results, run: RunRecord) -> list[str]:
     return [made, *[CLASSIFIER] * any(spec.method == AS_IS for spec in candidates)]
 
 
-def _accuracy_table(results: Results, series: Series, run: RunRecord) -> Table | None:
+def _validation_table(results: Results, run: RunRecord) -> Table | None:
+    """The model's own scores on the domains that it trained on."""
     if (saved := results.predictions(run)) is None:
         return None
     fold = run.settings.fold
-    domains = results.datasets.domains[fold.dataset]
-    columns: dict[str, dict[str, Cell]] = {}
-    for split, title in results.fold_scope(fold).splits.items():
-        right = saved[f"{split}_prediction"] == saved[f"{split}_label"]
-        shares = share_by_domain(right, saved[f"{split}_domain"])
-        columns[title] = {domains[index]: 100 * share for index, share in shares.items()}
-    notes = [VALIDATION]
-    if fold.held_out is None and (held_out := results.held_out(fold.dataset)):
-        measure = measured(results, series)
-        columns["As a new domain"] = {
-            domain: estimate(results, measure, [fold.dataset], domain) for domain in held_out
-        }
-        notes.append(EXPECTED)
-    table = Table("accuracy", "Accuracy by domain (%)", ["Domain", *columns], notes=notes)
-    for domain in domains:
-        table.add([domain, *(column.get(domain) for column in columns.values())])
+    title = "This model's accuracy (%) on the domains that it trained on"
+    table = Table("validation", title, ["Domain", "Scored on", "Images", "Accuracy"])
+    table.notes.append(VALIDATION)
+    tested = results.fold_scope(fold) is Scope.TEST
+    for scope in [Scope.VALIDATION, *[Scope.TEST] * tested]:
+        for index, own in Answers.from_predictions([saved], scope.split).by_domain.items():
+            domain = results.datasets.domains[fold.dataset][index]
+            table.add([domain, scope.label, own.images, own.accuracy.value])
     return table

@@ -4,22 +4,37 @@ import base64
 from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from readout_kd.analysis.assessment import Assessment
 from readout_kd.analysis.claims import claims_reach
 from readout_kd.analysis.figures.style import COLUMN, Plot
+from readout_kd.analysis.mistakes import confident_mistakes
 from readout_kd.analysis.paper_tables import pool_notes
 from readout_kd.analysis.results import Results, dataset_title
 from readout_kd.analysis.table import Table, cell_text
 from readout_kd.datasets.findings import data_findings
 
+SECTIONS = ("comparisons", "tables", "published", "oracle")
+
+
+class AssessedPart(NamedTuple):
+    assessment: Assessment
+    tables: dict[str, Table]
+    plots: dict[str, Plot]
+
 
 def render_page(
-    results: Results, config: dict[str, Any], sections: dict[str, list[Table]], plots: list[Plot]
+    results: Results,
+    config: dict[str, Any],
+    sections: dict[str, list[Table]],
+    plots: list[Plot],
+    assessed: list[AssessedPart],
 ) -> str:
+    """`sections` has the claims only if the experiment is about the paper."""
     templates = Environment(
         loader=PackageLoader("readout_kd.analysis", "."),
         autoescape=True,
@@ -29,23 +44,34 @@ def render_page(
     )
     templates.filters["cell"] = cell_text
     templates.filters["by_group"] = lambda rows: groupby(rows, lambda row: row.group)
-    figures = results.plan.root / "figures"
+
+    def embedded(plot: Plot) -> dict[str, Any]:
+        png = (results.plan.root / "figures" / f"{plot.name}.png").read_bytes()
+        narrow = plot.figure.get_figwidth() <= COLUMN
+        return {"caption": plot.caption, "narrow": narrow, "png": base64.b64encode(png).decode()}
+
     return templates.get_template("report.html.j2").render(
         name=results.experiment.name,
         finished=sum(record.failure is None for record in results.records.values()),
         planned=len(results.plan.runs),
         notices=results.status.notices,
-        reach=[*claims_reach(results), *pool_notes(results)],
+        reach=[*claims_reach(results) * ("claims" in sections), *pool_notes(results)],
         problems=results.problems(),
-        sections=sections,
-        figures=[
+        sections=dict.fromkeys(SECTIONS, ()) | sections,
+        figures=list(map(embedded, plots)),
+        about_paper="claims" in sections,
+        assessed=[
             {
-                "caption": plot.caption,
-                "narrow": plot.figure.get_figwidth() <= COLUMN,
-                "png": base64.b64encode((figures / f"{plot.name}.png").read_bytes()).decode(),
+                "assessment": found,
+                "dataset": dataset_title(found.dataset),
+                "tables": tables,
+                "figures": {name: embedded(plot) for name, plot in own.items()},
+                "mistakes": confident_mistakes(results, found),
             }
-            for plot in plots
+            for found, tables, own in assessed
         ],
+        student=results.experiment.student.model,
+        final=results.experiment.final,
         findings={
             dataset_title(name): list(data_findings(description))
             for name, description in results.datasets.descriptions.items()

@@ -11,7 +11,7 @@ from readout_kd.config.models import Student
 from readout_kd.spec.catalog import BEST_DG
 from readout_kd.spec.entries import entry_of
 from readout_kd.spec.frozen import FROZEN
-from readout_kd.spec.settings import PRETRAINED, RANDOM, RunSpec, Training
+from readout_kd.spec.settings import PRETRAINED, RANDOM, VALIDATION_SHARE, RunSpec, Training
 from readout_kd.util.names import name_key
 
 # In the order of the paper's tables.
@@ -97,7 +97,9 @@ def _model_departures(spec: RunSpec) -> list[str]:
     if spec.role == "teacher" and not paper_teacher(spec.model):
         found.append(f"teacher {spec.model} (paper: ResNet-152)")
     if spec.method in FROZEN:
-        found.append(f"teacher {spec.label} isn't fine-tuned")
+        found.append(f"{spec.role} {spec.label} isn't fine-tuned")
+    if (share := spec.fold.validation_share) != VALIDATION_SHARE:
+        found.append(f"validation_share {share} (paper: {VALIDATION_SHARE})")
     if spec.input_size != spec.image_size:
         found.append(f"{spec.role} saw images of {spec.input_size} px")
     if spec.weights != PRETRAINED:

@@ -20,7 +20,7 @@ from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
 from readout_kd.plan.grid import Plan, description_path
 from readout_kd.plan.status import reported_status
-from readout_kd.spec.entries import entry_of, needs_teacher
+from readout_kd.spec.entries import entry_of, needs_teacher, takes_unlabelled
 from readout_kd.spec.records import HISTORY, PREDICTIONS, RunRecord, best_by_validation
 from readout_kd.spec.settings import Fold, RunSpec
 from readout_kd.util.files import NewerFormat
@@ -125,6 +125,8 @@ class Results:
     def title(self, series: Series) -> str:
         named = series.label == self._methods.get((series.role, series.label))
         title = entry_of(series.label).title if named else series.label
+        if takes_unlabelled(self._methods.get((series.role, series.label), "erm")):
+            return f"{title} (had unlabelled images)"
         other = self._other_models.get(series)
         return f"{title} ({short_name(other)})" if other else title
 

@@ -13,11 +13,11 @@ from readout_kd.batches.views import draw_augmentation
 from readout_kd.spec.settings import Augmentation
 from readout_kd.util.files import atomic
 from readout_kd.util.fonts import fonts_for
+from readout_kd.util.names import shortened
 
 COLUMNS = 12
 MAX_ROWS = 120
 CELL_INCHES = 1.0
-MAX_LABEL = 16
 
 
 def draw_contact_sheet(store: ImageStore, augment: Augmentation, path: Path) -> None:
@@ -59,8 +59,8 @@ def draw_contact_sheet(store: ImageStore, augment: Augmentation, path: Path) -> 
                         sheet[domain, :, column] = cell
             axes.imshow(sheet.reshape(domains * size, -1, 3), extent=(0, columns, domains, 0))
             axes.set_title(title, loc="left", fontweight="bold")
-            axes.set_xticks(np.arange(len(headings)) + 0.5, map(_short, headings))
-            axes.set_yticks(np.arange(domains) + 0.5, map(_short, store.domains))
+            axes.set_xticks(np.arange(len(headings)) + 0.5, map(shortened, headings))
+            axes.set_yticks(np.arange(domains) + 0.5, map(shortened, store.domains))
             axes.hlines(range(1, domains), 0, columns, "white")
             axes.vlines(range(1, columns), 0, domains, "white")
             axes.tick_params(length=0, labeltop=True, labelbottom=False)
@@ -72,7 +72,3 @@ def draw_contact_sheet(store: ImageStore, augment: Augmentation, path: Path) -> 
 def _example(store: ImageStore, domain: int, label: int) -> np.typing.NDArray[np.uint8] | None:
     rows = np.flatnonzero((store.domain_of_row == domain) & (store.labels == label))
     return store.images[rows[len(rows) // 2]] if len(rows) else None
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= MAX_LABEL else f"{name[: MAX_LABEL - 1]}…"

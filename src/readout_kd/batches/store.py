@@ -98,7 +98,7 @@ class ImageStore:
                     f"The training images of '{domain}' are near-copies or members of only "
                     f"{distinct} groups. A domain needs at least {MIN_IMAGES_PER_DOMAIN}."
                 )
-        rows = [self._part(domain, fold.seed, part) for domain in sources]
+        rows = [self._part(domain, fold, part) for domain in sources]
         if part != "validation":
             return rows
         trained_on = np.concatenate(self.source_rows(fold, "train"))
@@ -107,12 +107,15 @@ class ImageStore:
             raise UserError(f"Every validation image {IS_SEEN}, so none can choose a checkpoint.")
         return rows
 
+    def validation_rows(self, fold: Fold, most: int | None = None) -> Rows:
+        return self.sample(np.concatenate(self.source_rows(fold, "validation")), most)
+
     def test_rows(self, fold: Fold) -> Rows:
         """The rows to score once, after training. With no domain held out, there may be none."""
         if fold.held_out is None:
             rows = np.concatenate([self._given(domain, "test") for domain in self.sources(fold)])
         else:
-            rows = self._held_out_rows(fold.held_out, fold.seed)
+            rows = self._held_out_rows(fold.held_out, fold)
         unseen = self._without_copies(rows, of=self._seen(fold))
         if len(rows) and not len(unseen):
             raise UserError(
@@ -124,17 +127,35 @@ class ImageStore:
     def oracle_rows(self, fold: Fold) -> Rows:
         """The held-out domain's own validation images, which `test_rows` never includes."""
         assert fold.held_out is not None
-        rows = self._part(fold.held_out, fold.seed, "validation")
-        others = np.concatenate([self._seen(fold), self._held_out_rows(fold.held_out, fold.seed)])
+        rows = self._part(fold.held_out, fold, "validation")
+        others = np.concatenate([self._seen(fold), self._held_out_rows(fold.held_out, fold)])
         rows = self._without_copies(rows, of=others)
         if not len(rows):
             raise UserError(f"'{fold.held_out}' has no validation images for an oracle to use.")
         return rows
 
-    def _held_out_rows(self, domain: str, seed: int) -> Rows:
+    def sample(self, rows: Rows, most: int | None, by_class: bool = False) -> Rows:
+        """At most so many, taken in turn from each domain, or from each class of each domain.
+
+        Every run prefers the same rows, so they share the features of a frozen network.
+        """
+        if most is None or len(rows) <= most:
+            return rows
+        cells = self.domain_of_row[rows] * len(self.classes) + by_class * self.labels[rows]
+        order = np.lexsort((self._ranks[rows], cells))
+        turns = np.arange(len(rows)) - np.searchsorted(cells[order], cells[order])
+        return np.sort(rows[order][np.lexsort((self._ranks[rows[order]], turns))[:most]])
+
+    @cached_property
+    def _ranks(self) -> Rows:
+        """Each row's place in a shuffle of its own domain."""
+        sizes = np.bincount(self.domain_of_row)
+        return np.concatenate([np.random.default_rng(0).permutation(size) for size in sizes])
+
+    def _held_out_rows(self, domain: str, fold: Fold) -> Rows:
         choices = (
             self._given(domain, "test"),
-            self._part(domain, seed, "train"),
+            self._part(domain, fold, "train"),
             np.flatnonzero(self.domain_of_row == self.domains.index(domain)),
         )
         return next(rows for rows in choices if len(rows))
@@ -153,9 +174,9 @@ class ImageStore:
         in_domain = self.domain_of_row == self.domains.index(domain)
         return np.flatnonzero(in_domain & (self.split_of_row == SPLITS.index(split)))
 
-    def _part(self, domain: str, seed: int, part: Part) -> Rows:
+    def _part(self, domain: str, fold: Fold, part: Part) -> Rows:
         rows, validation = self._given(domain, "train"), self._given(domain, "validation")
         if part == "validation" and len(validation):
             return validation
-        index = self.domains.index(domain)
-        return rows[split_groups(self.groups[rows], seed, index, not len(validation))[part]]
+        index, share = self.domains.index(domain), 0 if len(validation) else fold.validation_share
+        return rows[split_groups(self.groups[rows], fold.seed, index, share)[part]]

@@ -3,12 +3,21 @@
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
-from readout_kd.config.explain import tidy_keys
+from readout_kd.config.explain import explain, tidy_keys
 from readout_kd.config.fields import Name, Section, Some, Text, as_text, known, local_path
 from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.datasets.reading import Level, Role
+from readout_kd.errors import UserError
+from readout_kd.spec.settings import VALIDATION_SHARE
 from readout_kd.util.names import find_name
 
 READING = {"levels", "columns", "exclude", "find_copies"}
@@ -24,6 +33,7 @@ class Dataset(Section):
     columns: dict[Role, bool | Annotated[int, Field(ge=1)] | Text] = {}
     exclude: Some[Text] = []
     find_copies: bool = True
+    validation_share: float = Field(VALIDATION_SHARE, gt=0, le=1 / 2)
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -36,7 +46,7 @@ class Dataset(Section):
         if "name" in given and "path" not in given and _is_path(str(given["name"])):
             given["path"] = given.pop("name")
         if "path" in given:
-            name = as_text(given.get("name", _name_of(Path(str(given["path"])))))
+            name = as_text(given.get("name", name_of(Path(str(given["path"])))))
             return given | {"name": find_name(str(name), BUILT_IN) or name}
         try:
             return given | {"name": known(given.get("name"), BUILT_IN, "built-in dataset")}
@@ -70,11 +80,21 @@ class Dataset(Section):
         return self
 
 
+def read_reading(levels: Any, columns: Any, exclude: Any) -> dict[str, Any]:
+    """The settings for `Source`, from the options of a command or a function."""
+    given = {"levels": levels, "columns": columns, "exclude": exclude}
+    own = {k: list(v) if isinstance(v, tuple) else v for k, v in given.items() if v}
+    try:
+        return Dataset.model_validate({"name": "data", "path": ".", **own}).reading
+    except ValidationError as error:
+        raise UserError(explain(error, "The options aren't valid.")) from None
+
+
 def _is_path(name: str) -> bool:
     """A built-in dataset's name always means that dataset."""
     return "/" in name or (not find_name(name, BUILT_IN) and local_path(Path(name)).exists())
 
 
-def _name_of(path: Path) -> str:
+def name_of(path: Path) -> str:
     name = path.name if path.name not in ("", "..") else path.resolve().name
     return name.lstrip(".").split(".")[0]

@@ -1,7 +1,7 @@
 """The config's schema. `config/README.md` describes every key."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     ConfigDict,
@@ -29,8 +29,9 @@ from readout_kd.config.models import Model, Student, Teacher
 from readout_kd.datasets.builtin import BUILT_IN
 from readout_kd.errors import UserError
 from readout_kd.spec.catalog import ALGORITHMS
-from readout_kd.spec.entries import needs_teacher
-from readout_kd.spec.settings import Training
+from readout_kd.spec.entries import needs_teacher, takes_unlabelled
+from readout_kd.spec.frozen import LINEAR_PROBE
+from readout_kd.spec.settings import RANDOM, Training
 from readout_kd.util.names import find_name
 
 MAX_IMAGE_SIZE = 1024
@@ -62,7 +63,8 @@ class Experiment(Section):
     teachers: Some[Teacher] = Field(None)  # type: ignore[arg-type]
     student: Student = Field({})  # type: ignore[assignment]
     train: Overrides = {}
-    final: bool = False
+    final: bool | Literal["best"] = False
+    int8: bool = False
     trials: int = Field(1, ge=1, le=1000)
     resources: Resources = Field({})  # type: ignore[assignment]
 
@@ -73,6 +75,14 @@ class Experiment(Section):
             return given
         needed = any(needs_teacher(entry.method) for entry in info.data.get("methods", []))
         return ["resnet152.tv_in1k"] if needed else []
+
+    @field_validator("final", mode="wrap")
+    @classmethod
+    def _read_final(cls, given: Any, read: Any) -> Any:
+        try:
+            return read(find_name(str(given), ["best"]) or given)
+        except ValidationError:
+            raise ValueError(f"it must be true, false or best, but is {given!r}.") from None
 
     @field_validator("datasets", "seeds", "algorithms", "methods", "teachers")
     @classmethod
@@ -94,6 +104,11 @@ class Experiment(Section):
             raise ValueError("methods: none is listed, and no teacher, so nothing would train.")
         if self.final and not self.methods:
             raise ValueError("final: it trains a student on all domains, but `methods` lists none.")
+        for entry in self.methods:
+            if takes_unlabelled(entry.method) and not entry.options.get("images"):
+                raise ValueError(f"methods: {entry.label} needs `images`, a folder of them.")
+            if takes_unlabelled(entry.method) and not self.final:
+                raise ValueError(f"methods: {entry.label} trains only final models. Set `final`.")
         names = [dataset.name for dataset in self.datasets]
         for index, teacher in enumerate(self.teachers):
             try:
@@ -128,6 +143,9 @@ class Experiment(Section):
                 )
             for model, entry in entries:
                 train = self.training(dataset.name, model.train, entry.train)
+                own = model.for_candidate(entry) if hasattr(model, "for_candidate") else model
+                if own.weights == RANDOM and (train.probe_images or entry.method == LINEAR_PROBE):
+                    raise ValueError(f"{entry.label} can't fit a head to random weights.")
                 if (views := train.steps * train.batch_per_domain) > MAX_VIEWS_PER_DOMAIN:
                     raise ValueError(
                         f"`steps` times `batch_per_domain` is {views:,} for {entry.label}, and "

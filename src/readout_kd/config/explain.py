@@ -32,7 +32,7 @@ def tidy_keys(
     return tidy
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: ValidationError, heading: str = "The config isn't valid.") -> str:
     lines = []
     for problem in error.errors():
         parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
@@ -56,7 +56,7 @@ def explain(error: ValidationError) -> str:
         else:
             message = f"{problem['msg'].removeprefix('Input ')}, but is {problem['input']!r}."
         lines.append(f"  {key}: {message}" if key else f"  {message}")
-    return "\n".join(["The config isn't valid.", *dict.fromkeys(lines)])
+    return "\n".join([heading, *dict.fromkeys(lines)])
 
 
 _QUOTED = r"'([^']*)'"

@@ -24,7 +24,7 @@ from readout_kd.errors import UserError
 from readout_kd.spec.catalog import ALL_ALGORITHMS, METHODS
 from readout_kd.spec.declarations import Entry
 from readout_kd.spec.entries import entry_of, is_users_file
-from readout_kd.spec.frozen import AS_IS, FROZEN, ZERO_SHOT
+from readout_kd.spec.frozen import AS_IS, FROZEN, FROZEN_SETTINGS, LINEAR_PROBE, ZERO_SHOT
 
 ENTRY_KEYS = ("method", "algorithm", "name", "label", "train")
 
@@ -33,7 +33,7 @@ class Variant(Section):
     """An entry of `methods`: a method with a label and settings of its own."""
 
     short_key = "method"
-    choices: ClassVar[dict[str, Entry]] = METHODS
+    choices: ClassVar[dict[str, Entry]] = METHODS | {LINEAR_PROBE: FROZEN[LINEAR_PROBE]}
     # Further keys of the entry itself, unless its method has an option of that name.
     own_keys: ClassVar[tuple[str, ...]] = ()
 
@@ -78,7 +78,7 @@ class Variant(Section):
             raise ValueError(str(error)) from None
         if taken := {field.name for field in fields(entry.options)} & {*ENTRY_KEYS, *TRAIN_KEYS}:
             raise ValueError(f"{name} has a setting `{min(taken)}`, but that name is taken.")
-        if entry.distils and cls.choices is not METHODS:
+        if entry.distils and cls is not Variant:
             raise ValueError(f"{name} needs a teacher, so it belongs in `methods`.")
         return path
 
@@ -95,7 +95,7 @@ class Algorithm(Variant):
 
 
 def _arrange_frozen(method: str, given: dict[str, Any], train: dict[str, Any]) -> None:
-    if unused := train.keys() - {"precision"}:
+    if unused := train.keys() - {*FROZEN_SETTINGS}:
         raise ValueError(f"`{method}` trains no network, so it has no `{min(unused)}`.")
     if method == AS_IS and isinstance(given.get("classes"), list):
         given["classes"] = [as_text(name) for name in given["classes"]]

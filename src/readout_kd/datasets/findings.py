@@ -45,10 +45,10 @@ def data_summary(description: Description) -> list[str]:
     if splits:
         totals: Counter[str] = sum(map(Counter, splits.values()), Counter())
         given = ", ".join(f"{split} ({images:,})" for split, images in totals.items())
-        fifth = "" if totals["validation"] else " A fifth of train is kept for validation."
-        lines.append(f"Splits: {given}.{fifth}")
+        taken = "" if totals["validation"] else " Some of train is kept for validation."
+        lines.append(f"Splits: {given}.{taken}")
     else:
-        lines.append("Splits: none are given, so a fifth of each domain is kept for validation.")
+        lines.append("Splits: none are given, so some of each domain is kept for validation.")
     for summary, details, serious in data_findings(description):
         listed = textwrap.shorten("; ".join(details[:5]), 200, placeholder=" …")
         more = "; …" if len(details) > 5 and not listed.endswith("…") else ""

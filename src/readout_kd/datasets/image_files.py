@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from readout_kd.datasets.containers import Container
+from readout_kd.datasets.containers import Container, Folder
 from readout_kd.datasets.listing import EXCLUDED, HIDDEN, Listing
 from readout_kd.datasets.reading import is_excluded
 from readout_kd.datasets.suffixes import IMAGE_SUFFIXES, OTHER_SUFFIXES, suffix_of
@@ -44,6 +44,17 @@ def image_files(
     empty = [folder for folder, hidden in folders.items() if not hidden and folder not in occupied]
     listing.empty_folders = sorted(filter(None, empty))
     return images
+
+
+def find_images(paths: Iterable[Path]) -> Iterator[Path]:
+    """A file that is named is always tried. In a folder, only images are."""
+    for path in paths:
+        if path.is_dir():
+            folder = Folder(path)
+            names = sorted(image_files(folder, folder.names(), Listing()))
+            yield from (path / name for name in names)
+        else:
+            yield path
 
 
 def _ancestors(folder: str) -> Iterator[str]:

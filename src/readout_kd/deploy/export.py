@@ -2,9 +2,6 @@
 
 import json
 import shutil
-import statistics
-import timeit
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,47 +10,88 @@ import timm
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
+from readout_kd.batches.store import ImageStore
+from readout_kd.deploy.int8 import NotWorthIt, write_int8
+from readout_kd.deploy.latency import onnx_latency_ms
 from readout_kd.deploy.onnx_classifier import INPUT, OUTPUT, OnnxClassifier
 from readout_kd.deploy.torch_classifier import TorchClassifier
 from readout_kd.errors import UserError
+from readout_kd.networks.speed.class_token import class_token_features, reads_class_token_only
 from readout_kd.networks.weights import open_trained
 from readout_kd.runs.exports import DIGEST
 from readout_kd.spec.clip_models import is_clip
 from readout_kd.spec.model_files import CONFIG, KEY, ONNX
-from readout_kd.spec.records import MODEL
+from readout_kd.spec.records import MODEL, PREDICTIONS
 from readout_kd.spec.settings import PRETRAINED, RANDOM
 from readout_kd.util.files import atomic, file_digest, write_json
+from readout_kd.util.progress import log
 from readout_kd.util.provenance import processor
 
-TIMED_CALLS = 30
 # Of a logit, as a share of the largest.
 TOLERANCE = 2e-3
 
 
-def export_model(weights: Path, origins: Mapping[str, Mapping[str, str]], folder: Path) -> None:
-    """`origins` names each role's `model` and `weights`."""
+def export_model(
+    weights: Path,
+    folder: Path,
+    facts: dict[str, Any],
+    temperature: float | None = None,
+    int8_images: ImageStore | None = None,
+) -> None:
+    """`facts` join the description. With `int8_images`, the run's own, int8 is tried on them."""
     model, about = open_trained(weights)
+    if temperature:
+        about["temperature"] = temperature
     with atomic(folder / ONNX) as draft:
         _write_onnx(model, about, draft)
-        exported = OnnxClassifier(draft, threads=1)
-        _require_agreement(exported, TorchClassifier(weights))
+        _require_agreement(OnnxClassifier(draft, threads=1), TorchClassifier(weights))
+        facts = facts | {"latency_ms": onnx_latency_ms(draft)}
+        if int8_images:
+            facts |= _try_int8(draft, int8_images, weights.with_name(PREDICTIONS), facts)
     with atomic(folder / MODEL) as draft:
         shutil.copyfile(weights, draft)
-    facts = {
+    facts |= {
         DIGEST: file_digest(weights),
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
-        "latency_ms": round(_latency_ms(exported), 2),
+        "onnx_mb": round((folder / ONNX).stat().st_size / 1e6, 1),
         "processor": processor(),
-        "origins": {role: _origin(**origin) for role, origin in origins.items()},
     }
     write_json(folder / CONFIG, _timm_config(model, about) | {KEY: about | facts})
+
+
+def _try_int8(
+    path: Path, store: ImageStore, predictions: Path, facts: dict[str, Any]
+) -> dict[str, Any]:
+    """Replaces the model at `path` if it passes. Returns the facts that this adds or changes."""
+    try:
+        with atomic(path) as draft:
+            figures, found = write_int8(path, draft, store, np.load(predictions))
+    except NotWorthIt as reason:
+        log.info("The model stays in float, because %s.", reason)
+        return {"not_int8": str(reason)}
+    with atomic(path.with_name(PREDICTIONS)) as draft:
+        np.savez_compressed(draft, **found)
+    figures["float_latency_ms"] = facts["latency_ms"]
+    return {"int8": figures, "latency_ms": onnx_latency_ms(path)}
+
+
+class _ClassTokenOnly(torch.nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: torch.Tensor) -> Any:
+        return self.model.forward_head(class_token_features(self.model, images))
 
 
 def _write_onnx(model: Any, about: dict[str, Any], path: Path) -> None:
     # An example of one image would fix the batch size at one.
     example = torch.zeros(2, 3, about["image_size"], about["image_size"])
+    for module in model.modules():
+        if hasattr(module, "fused_attn"):  # Exported, it becomes a longer and slower graph.
+            module.fused_attn = False
     program = torch.onnx.export(
-        model.eval(),
+        (_ClassTokenOnly(model) if reads_class_token_only(model) else model).eval(),
         (example,),
         input_names=[INPUT],
         output_names=[OUTPUT],
@@ -79,14 +117,7 @@ def _require_agreement(exported: OnnxClassifier, original: TorchClassifier) -> N
             )
 
 
-def _latency_ms(classifier: OnnxClassifier) -> float:
-    size = classifier.about["image_size"]
-    pixels = np.zeros((1, size, size, 3), np.uint8)
-    times = timeit.repeat(lambda: classifier.logits(pixels), number=1, repeat=TIMED_CALLS)
-    return 1000 * statistics.median(times)
-
-
-def _origin(model: str, weights: str) -> dict[str, str | None]:
+def origin(model: str, weights: str) -> dict[str, str | None]:
     if weights != PRETRAINED:
         return {"model": model, "weights": RANDOM if weights == RANDOM else Path(weights).name}
     # timm records none for open_clip's models.

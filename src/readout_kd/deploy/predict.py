@@ -1,26 +1,30 @@
-"""Classifying image files with a trained model, reading them exactly as training did."""
+"""Classifying images with a trained model, reading them exactly as training did."""
 
+import io
+import json
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from readout_kd.datasets.containers import Folder, as_bytes
+from readout_kd.analysis.metrics import probabilities
+from readout_kd.datasets.containers import Content, as_bytes
 from readout_kd.datasets.decode import decode
-from readout_kd.datasets.image_files import image_files
-from readout_kd.datasets.listing import Listing
 from readout_kd.datasets.ranges import ValueRange
 from readout_kd.errors import UserError
-from readout_kd.spec.model_files import ONNX
+from readout_kd.spec.model_files import CONFIG, FIT_EXPORT, KEY, ONNX
 from readout_kd.spec.records import MODEL
+from readout_kd.util.files import file_digest
 from readout_kd.util.provenance import usable_cores
 from readout_kd.util.startup import quick_imports
 
 
-class Classifier(Protocol):
+class Runner(Protocol):
     about: dict[str, Any]
     batch_size: int
 
@@ -29,68 +33,105 @@ class Classifier(Protocol):
 
 
 class Prediction(NamedTuple):
-    path: Path
-    label: str
-    probability: float
+    name: str
+    # Of each class.
+    probabilities: NDArray[np.float32]
+    pixels: NDArray[np.uint8]
 
 
 class Unreadable(NamedTuple):
-    path: Path
+    name: str
     reason: str
 
-
-def find_images(paths: Iterable[Path]) -> Iterator[Path]:
-    """A file that is named is always tried. In a folder, only images are."""
-    for path in paths:
-        if path.is_dir():
-            folder = Folder(path)
-            yield from (
-                path / name for name in sorted(image_files(folder, folder.names(), Listing()))
-            )
-        else:
-            yield path
+    def __str__(self) -> str:
+        return f"Can't read {self.name}: {self.reason}"
 
 
-def open_classifier(path: Path) -> Classifier:
+def model_file(path: Path) -> Path:
+    """Given that file, an export's or a run's folder, or the folder that `fit` wrote."""
+    if not path.is_dir():
+        return path
+    places = [folder / name for folder in (path, path / FIT_EXPORT) for name in (ONNX, MODEL)]
+    if not (found := next((place for place in places if place.exists()), None)):
+        raise UserError(f"There is no model in {path}: it has no {ONNX} or {MODEL}.")
+    return found
+
+
+def open_runner(path: Path) -> Runner:
     """Each kind imports only its own runtime: torch takes seconds to start."""
-    if path.is_dir():
-        path /= ONNX if (path / ONNX).exists() else MODEL
     with quick_imports():
         if path.suffix.lower() == ".onnx":
-            from readout_kd.deploy.onnx_classifier import OnnxClassifier as Kind
-        else:
-            from readout_kd.deploy.torch_classifier import TorchClassifier as Kind  # type: ignore[assignment]
-    return Kind(path)
+            from readout_kd.deploy.onnx_classifier import OnnxClassifier
+
+            return OnnxClassifier(path)
+        from readout_kd.deploy.torch_classifier import TorchClassifier
+
+    runner = TorchClassifier(path)
+    # An export's weights are its run's own file, so their temperature is in the config beside them.
+    if (config := path.with_name(CONFIG)).exists():
+        about = json.loads(config.read_bytes()).get(KEY, {})
+        if "temperature" in about and about["model_digest"] == file_digest(path):
+            runner.about["temperature"] = about["temperature"]
+    return runner
 
 
-def predict_files(classifier: Classifier, files: list[Path]) -> Iterator[Prediction | Unreadable]:
-    about = classifier.about
-    size, classes = about.get("decode_size", about["image_size"]), about["classes"]
+def predict_images(
+    runner: Runner, images: Iterable[tuple[str, Content | Image.Image]]
+) -> Iterator[Prediction | Unreadable]:
+    """`images` come with their names. Only a batch of them is held at a time."""
+    about, images = runner.about, iter(images)
+    size = about.get("decode_size", about["image_size"])
     ranges = [ValueRange(*stored) for stored in about.get("value_ranges", [])]
 
-    def read(path: Path) -> NDArray[np.uint8] | Unreadable:
+    def read(named: tuple[str, Content]) -> NDArray[np.uint8] | Unreadable:
         try:
-            return decode(as_bytes(path), size, ranges).pixels
+            return decode(as_bytes(named[1]), size, ranges).pixels
         except UserError as error:
-            return Unreadable(path, str(error))
+            return Unreadable(named[0], str(error))
         except OSError as error:
-            return Unreadable(path, error.strerror or str(error))
+            return Unreadable(named[0], error.strerror or str(error))
 
     with ThreadPoolExecutor(usable_cores()) as readers:
-        for start in range(0, len(files), classifier.batch_size):
-            paths = files[start : start + classifier.batch_size]
-            found = list(readers.map(read, paths))
-            yield from (item for item in found if isinstance(item, Unreadable))
-            images = [
-                (p, item)
-                for p, item in zip(paths, found, strict=True)
-                if isinstance(item, np.ndarray)
-            ]
-            if not images:
-                continue
-            logits = classifier.logits(np.stack([pixels for _, pixels in images]))
-            probabilities = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
-            for (path, _), label, chance in zip(
-                images, logits.argmax(1), probabilities, strict=True
-            ):
-                yield Prediction(path, classes[label], float(chance))
+        while batch := [(name, _content(own)) for name, own in islice(images, runner.batch_size)]:
+            found = list(readers.map(read, batch))
+            if pixels := [item for item in found if not isinstance(item, Unreadable)]:
+                logits = runner.logits(np.stack(pixels))
+                chances = iter(probabilities(logits, about.get("temperature", 1)))
+            for (name, _), item in zip(batch, found, strict=True):
+                yield (
+                    item if isinstance(item, Unreadable) else Prediction(name, next(chances), item)
+                )
+
+
+class Ranking:
+    """The columns that are given for each image, after its path."""
+
+    def __init__(self, classes: list[str], top: int = 1, min_probability: float = 0) -> None:
+        if top < 1:
+            raise UserError(f"top must be 1 or more, but is {top}.")
+        if not 0 <= min_probability <= 1:
+            raise UserError(
+                f"The least probability must be from 0 to 1, but is {min_probability:g}."
+            )
+        self.classes, self.top, self.least = classes, min(top, len(classes)), min_probability
+        ranks = ["", *(f"_{rank}" for rank in range(2, self.top + 1))]
+        self.columns = [name + rank for rank in ranks for name in ("class", "probability")]
+
+    def cells(self, chances: NDArray[np.float32]) -> list[str | float | None]:
+        cells: list[str | float | None] = []
+        for index in np.argsort(-chances, kind="stable")[: self.top]:
+            chance = float(chances[index])
+            cells += [self.classes[index] if chance >= self.least else None, chance]
+        return cells
+
+
+def _content(image: Content | Image.Image) -> Content:
+    """An image in memory goes through a lossless file, so that it is read as any other is."""
+    if not isinstance(image, Image.Image):
+        return image
+    file = io.BytesIO()
+    if image.mode in ("1", "L", "LA", "P", "RGB", "RGBA"):
+        image.save(file, "PNG", compress_level=0, exif=image.getexif())
+    else:
+        image.save(file, "TIFF")
+    return file.getvalue()

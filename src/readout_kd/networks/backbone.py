@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from readout_kd.errors import UserError
 from readout_kd.networks.creation import classifier_prefixes
+from readout_kd.networks.speed.class_token import class_token_features
 from readout_kd.runtime import autocast
 
 STAGES = 4
@@ -36,6 +37,7 @@ class Network(nn.Module):
         self.image_size = image_size
         self.freeze_bn = freeze_bn
         self.bf16 = bf16
+        self.class_token_only = False
         self.stage_taps: list[int] = []
         self.map_taps: list[int] = []
         self.has_dropout = getattr(model, "drop_rate", 0) > 0 or any(
@@ -110,6 +112,8 @@ class Network(nn.Module):
         with autocast(images.device, self.bf16):
             if taps := sorted({*self.stage_taps, *self.map_taps}):
                 body, found = self.model.forward_intermediates(images, indices=taps)
+            elif self.class_token_only:
+                body, found = class_token_features(self.model, images), []
             else:
                 body, found = self.model.forward_features(images), []
         tapped = dict(zip(taps, found, strict=True))

@@ -8,6 +8,7 @@ from torch import nn
 
 from readout_kd.networks.backbone import Network
 from readout_kd.networks.speed.checkpointing import checkpoint_activations
+from readout_kd.networks.speed.class_token import reads_class_token_only
 from readout_kd.networks.speed.folding import fold_batch_norm
 from readout_kd.networks.speed.slow_kernels import avoid_slow_kernels
 from readout_kd.runtime import Runtime
@@ -21,6 +22,7 @@ def build_network(spec: RunSpec, model: Any, runtime: Runtime) -> Network:
     _pool_before_relu(model)
     if runtime.bf16 and not runtime.on_gpu:
         avoid_slow_kernels(model, spec.input_size)
+        network.class_token_only = reads_class_token_only(model)
     network.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if runtime.recompute:
         checkpoint_activations(network)

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from readout_kd.errors import UserError
 from readout_kd.networks.creation import create_model, size_arguments
+from readout_kd.spec.entries import takes_unlabelled
 from readout_kd.spec.lineage import TrainedOn
 from readout_kd.spec.model_files import FORMAT, KEY, read_about, read_metadata
 from readout_kd.spec.settings import RunSpec
@@ -63,6 +64,8 @@ def save_trained(
         description["trained_on"] = list(trained_on)
     if value_ranges:
         description["value_ranges"] = list(value_ranges)
+    if takes_unlabelled(spec.method):
+        description["had_unlabelled_images"] = True
     if spec.input_size != spec.image_size:
         description["decode_size"] = spec.image_size
     _save(model, path, {KEY: json.dumps(description)})

@@ -44,8 +44,6 @@ H100 = Processor(multiply_add=6.4e-15, activation=12e-12, augmented_pixel=0.35e-
 CPU_CORE = Processor(multiply_add=12e-12, activation=6.5e-9, augmented_pixel=40e-9, start=6)
 FP32_SLOWDOWN = 4
 FORWARD_SHARE = 1 / 3
-# Of each domain. The rest trains or, in the held-out domain, tests.
-VALIDATION_SHARE = 0.2
 # After the kept weights are scored, so are their average and the last ones.
 FURTHER_VALIDATION_PASSES, FURTHER_TEST_PASSES = 1, 2
 # Core-seconds for an ordinary photo: to read it, and for each pixel that is kept.
@@ -115,23 +113,28 @@ def stream_images(work: Work) -> int:
 
 def split_images(work: Work) -> tuple[float, float]:
     """How many images validate and how many test, taking the domains as equally large."""
-    tested = run_of(work).fold.held_out is not None
-    held_out = work.images / (work.source_domains + 1) if tested else 0
-    return VALIDATION_SHARE * (work.images - held_out), (1 - VALIDATION_SHARE) * held_out
+    run = run_of(work)
+    held_out = work.images / (work.source_domains + 1) if run.fold.held_out is not None else 0
+    share, most = run.fold.validation_share, run.train.max_scored or math.inf
+    return min(most, share * (work.images - held_out)), min(most, (1 - share) * held_out)
 
 
 def seconds(work: Work, pace: Pace) -> float:
     """Of a training run or a teacher's outputs, from the job's start to its end."""
     if work.kind == "teacher_outputs":
         return pace.start + pace.teach * stream_images(work)
-    if run_of(work).method in FROZEN:
-        return pace.start + pace.evaluate * work.images / work.shared_by
     run, (validation, test) = run_of(work), split_images(work)
+    probed = min(work.images, run.train.probe_images or 0)
+    if run.method in FROZEN:
+        embedded = min(work.images / work.shared_by, (probed or math.inf) + validation + test)
+        return pace.start + pace.evaluate * embedded
     training = pace.train * entry_of(run.method).cost * stream_images(work)
     validating = pace.evaluate * validation * math.ceil(run.train.steps / run.train.eval_every)
     further = FURTHER_VALIDATION_PASSES * validation + FURTHER_TEST_PASSES * test
     scoring = pace.score * (validation + test) + pace.evaluate * further
-    return pace.start + training + validating + scoring
+    if run.train.max_scored:
+        scoring = pace.evaluate * test
+    return pace.start + pace.evaluate * probed + training + validating + scoring
 
 
 def preparation_seconds(work: Work, threads: int) -> float:

@@ -16,7 +16,9 @@ from readout_kd.datasets.source import Source
 from readout_kd.errors import UserError
 from readout_kd.plan.grid import description_path
 from readout_kd.runs.code import module_digests, preparation_edits, preparation_roots
+from readout_kd.spec.frozen import FROZEN
 from readout_kd.spec.paths import DOWNLOADS, IMAGE_STORES
+from readout_kd.spec.settings import Augmentation
 from readout_kd.util.files import NewerFormat, digest, exclusive, read_versioned, write_json
 from readout_kd.util.names import slug
 
@@ -110,9 +112,16 @@ class DatasetStatus:
     def _describe(self) -> dict[str, Any]:
         name = self.dataset.name
         return _read(self.store / store.DESCRIPTION) | {
-            "augment": asdict(self.experiment.training(name).augment),
+            "augment": asdict(self._reached_augmentation()),
             "preparation": preparation_edits(name),
         }
+
+    def _reached_augmentation(self) -> Augmentation:
+        """At the last step of the first student that trains, since a ramp may not have ended."""
+        experiment = self.experiment
+        own = next((entry.train for entry in experiment.methods if entry.method not in FROZEN), {})
+        train = experiment.training(self.dataset.name, experiment.student.train, own)
+        return train.augment.at(train.steps - 1)
 
     @cached_property
     def _source(self) -> Source:

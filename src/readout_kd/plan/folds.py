@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from readout_kd.batches.splits import SplitCounts
+from readout_kd.config.datasets import Dataset
 from readout_kd.config.experiment import Experiment
 from readout_kd.errors import UserError
 from readout_kd.spec.settings import Fold
@@ -23,10 +24,11 @@ class DatasetFolds:
     sources: tuple[str, ...] | None
     # Whether any source domain has one.
     has_test_split: bool
+    validation_share: float
 
     def fold(self, held_out: str | None, seed: int) -> Fold:
         sources = self.sources and tuple(name for name in self.sources if name != held_out)
-        return Fold(self.dataset, held_out, seed, sources)
+        return Fold(self.dataset, held_out, seed, sources, self.validation_share)
 
 
 def plan_folds(
@@ -39,20 +41,17 @@ def plan_folds(
             if len(everywhere) == len(domains):
                 advice = "There is only one domain, so none can be held out. Remove `held_out`."
             raise UserError(f"held_out: there is no domain '{name}'. {advice}")
-    chosen = {entry.name: entry.sources for entry in experiment.datasets}
+    entries = {entry.name: entry for entry in experiment.datasets}
     return {
-        dataset: _folds(dataset, own, splits.get(dataset, {}), chosen[dataset], experiment.held_out)
+        dataset: _folds(entries[dataset], own, splits.get(dataset, {}), experiment.held_out)
         for dataset, own in domains.items()
     }
 
 
 def _folds(
-    dataset: str,
-    domains: list[str],
-    splits: SplitCounts,
-    chosen: list[str] | None,
-    wanted: list[str] | None,
+    entry: Dataset, domains: list[str], splits: SplitCounts, wanted: list[str] | None
 ) -> DatasetFolds:
+    dataset, chosen = entry.name, entry.sources
     sources = [domain for domain in domains if not splits or splits[domain].get("train")]
     for name in chosen or []:
         if not find_name(name, sources):
@@ -77,4 +76,5 @@ def _folds(
             )
         held_out = [domain for domain in held_out if find_name(domain, wanted)]
     tested = any(splits.get(domain, {}).get("test") for domain in sources)
-    return DatasetFolds(dataset, held_out, None if sources == domains else tuple(sources), tested)
+    limited = None if sources == domains else tuple(sources)
+    return DatasetFolds(dataset, held_out, limited, tested, entry.validation_share)

@@ -17,8 +17,8 @@ from readout_kd.config.models import Model
 from readout_kd.errors import UserError
 from readout_kd.plan.folds import ScoreKind, plan_folds
 from readout_kd.plan.search import draw_trial
-from readout_kd.spec.entries import entry_of, needs_teacher
-from readout_kd.spec.frozen import FROZEN
+from readout_kd.spec.entries import entry_of, needs_teacher, takes_unlabelled
+from readout_kd.spec.frozen import FROZEN, FROZEN_SETTINGS
 from readout_kd.spec.paths import RESULTS, RUNS
 from readout_kd.spec.settings import Fold, RunSpec, Training
 from readout_kd.util.files import digest
@@ -88,9 +88,10 @@ class Plan:
         return self._fold_folder("students", spec.fold) / _student_name(spec.name, spec.teacher)
 
     def export_folder(self, student: RunSpec) -> Path:
-        """All trials of a student get the same one."""
+        """All trials of a student get the same one, and so do all of which the best is chosen."""
         fold, name = student.fold, _student_name(student.label, student.teacher)
         if fold.held_out is None:
+            name = "best" if self.experiment.final == "best" else name
             return self.root / "export" / slug(fold.dataset) / name
         return self._fold_folder("export", fold) / name
 
@@ -149,6 +150,8 @@ class Plan:
                 yield from self._trials(fold, "teacher", model, algorithm, teacher.label)
         labels = [teacher.label for teacher in experiment.teachers]
         for entry in experiment.methods:
+            if takes_unlabelled(entry.method) and fold.held_out is not None:
+                continue  # Its images may be of the held-out domain.
             for label in labels if needs_teacher(entry.method) else [None]:
                 yield from self._trials(fold, "student", experiment.student, entry, label)
 
@@ -164,6 +167,8 @@ class Plan:
         for trial in range(1 if frozen else self.experiment.trials):
             drawn, options = draw_trial(fold, entry.method, trial)
             train = self.experiment.training(fold.dataset, drawn, model.train, entry.train)
+            if frozen:  # Nothing else bears on it, so changing that mustn't redo it.
+                train = Training(**{key: getattr(train, key) for key in FROZEN_SETTINGS})
             yield RunSpec(
                 fold=fold,
                 role=role,
@@ -173,8 +178,7 @@ class Plan:
                 model=model.model,
                 weights=model.weights,
                 image_size=self.experiment.image_size,
-                # Nothing else bears on a frozen teacher, so changing it mustn't redo one.
-                train=Training(precision=train.precision) if frozen else train,
+                train=train,
                 teacher=teacher,
                 trial=trial,
                 max_size=getattr(model, "max_size", None),

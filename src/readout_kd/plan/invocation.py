@@ -1,8 +1,10 @@
 """One run of Snakemake: what it has to do, and what happens as it starts and ends."""
 
 import json
+import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,8 +15,10 @@ from readout_kd.plan import products
 from readout_kd.plan.arrange import arrange
 from readout_kd.plan.jobs import Job, Jobs
 from readout_kd.runs import live
+from readout_kd.runs.exports import CARD
 from readout_kd.runs.prune import find_unused, superseded_summary
 from readout_kd.util.files import write_json
+from readout_kd.util.names import printable
 
 
 class Invocation:
@@ -51,6 +55,19 @@ class Invocation:
             live.forget_wanted(self.jobs.root)
             if (unused := find_unused()).runs:
                 print(superseded_summary(unused), "`readout-kd prune` lists them.", file=sys.stderr)
+        if "report" in self._stages:
+            print(printable("\n".join(["", *self._summary()])), file=sys.stderr)
+
+    def _summary(self) -> Iterator[str]:
+        root = self.jobs.root
+        with suppress(FileNotFoundError):
+            yield (root / products.SUMMARY).read_text(encoding="utf-8")
+        yield f"Report: {root / products.REPORT}"
+        if self.jobs.experiment.final:
+            folders = [f for f in products.exports_wanted(self.jobs) if (f / CARD).exists()]
+            yield from (f"Model:  {folder}" for folder in folders)
+            if folders:
+                yield f"Next: readout-kd predict {shlex.quote(str(folders[0]))} IMAGES"
 
     def planned_arguments(self, output: str) -> dict[str, Any]:
         """For a job on a cluster's node, which doesn't plan again or look at the dataset."""

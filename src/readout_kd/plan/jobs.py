@@ -10,6 +10,7 @@ from typing import Any
 from readout_kd.batches.teacher_cache import TeacherCache
 from readout_kd.config.experiment import Experiment
 from readout_kd.config.model_check import check_models
+from readout_kd.datasets.unlabelled import unlabelled_files
 from readout_kd.plan.best_dg import winner_train
 from readout_kd.plan.datasets import DatasetStatus
 from readout_kd.plan.frozen import check_classes
@@ -20,7 +21,7 @@ from readout_kd.plan.work import Work
 from readout_kd.runs.identity import initial_weights
 from readout_kd.runs.live import JOBS
 from readout_kd.spec.catalog import BEST_DG
-from readout_kd.spec.entries import teacher_needs
+from readout_kd.spec.entries import takes_unlabelled, teacher_needs
 from readout_kd.spec.frozen import AS_IS, FROZEN
 from readout_kd.spec.lineage import refuse_leaks
 from readout_kd.spec.model_sizes import ModelSizes
@@ -61,6 +62,9 @@ class Jobs:
         plan = Plan(self.experiment, domains, splits)
         refuse_leaks(plan.runs, domains)
         check_classes(plan.runs, self.datasets)
+        for spec in plan.runs:
+            if takes_unlabelled(spec.method):
+                unlabelled_files(spec.options)
         return plan
 
     @cached_property
@@ -98,7 +102,8 @@ class Jobs:
         plan, jobs = self.plan, {}
         to_train = dict.fromkeys(self._teachers_to_train())
         # Finishing one fold before the next keeps few teachers' outputs on disk.
-        folds = dict.fromkeys(spec.fold for spec in plan.runs)
+        # A final model has the most to train on, so it mustn't be left to run alone at the end.
+        folds = sorted(dict.fromkeys(s.fold for s in plan.runs), key=lambda f: bool(f.held_out))
         priority = {fold: len(folds) - index for index, fold in enumerate(folds)}
         for teacher_fold, candidates in plan.candidates.items():
             path, records = plan.selection(teacher_fold), self.status.records

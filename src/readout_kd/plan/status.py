@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from readout_kd.datasets.unlabelled import unlabelled_inputs
 from readout_kd.errors import UserError
 from readout_kd.plan.best_dg import followed_run, winner_train
 from readout_kd.plan.grid import Plan, TeacherFold, teacher_fold_of
@@ -63,6 +64,7 @@ class Status:
         if teacher and spec.method == BEST_DG:
             train = winner_train(self.plan.experiment, spec, teacher.settings)
         inputs = run_inputs(spec, self._data(dataset), preparation_edits(dataset), teacher, train)
+        inputs |= unlabelled_inputs(spec)
         return inputs | {"code": None, "preparation": None} if self._any_code else inputs
 
     def find_model(self, spec: RunSpec) -> bool:

@@ -13,7 +13,7 @@ from readout_kd.runs.versions import FIRST, numerics_version
 from readout_kd.spec.catalog import BEST_DG
 from readout_kd.spec.classifiers import timm_config
 from readout_kd.spec.clip_models import CLIP_WEIGHTS, clip_folder, clip_settings_files, is_clip
-from readout_kd.spec.frozen import AS_IS, FROZEN, as_fine_tuned
+from readout_kd.spec.frozen import AS_IS, FROZEN, LINEAR_PROBE, as_fine_tuned
 from readout_kd.spec.model_files import weights_file
 from readout_kd.spec.paths import RESOURCES, pretrained_weights
 from readout_kd.spec.records import MODEL, RunRecord
@@ -26,6 +26,7 @@ OTHER_CODE = "made by other code"
 _CHANGED = {
     "data": "left over from another version of the dataset",
     "weights": "started from other weights",
+    "unlabelled": "left over from other unlabelled images",
     "teacher": "its teacher is missing, or is not the one that these settings select",
     "winner_train": OTHER_SETTINGS,
     "preparation": OTHER_CODE,
@@ -103,14 +104,16 @@ def weights_digest(spec: RunSpec) -> str | None:
 
 
 def _code(spec: RunSpec, teacher: RunRecord | None) -> tuple[int, dict[str, str]]:
+    probing = method_edits(LINEAR_PROBE) if spec.train.probe_images else {}
     if spec.method != BEST_DG:
         edited = method_edits(spec.method)
         if teacher and teacher.settings.method in FROZEN:  # Its code computes what is taught.
             edited = edited | method_edits(teacher.settings.method)
-        return numerics_version(spec), edited
+        return numerics_version(spec), edited | probing
     winner = teacher.settings if teacher else replace(spec, method="erm")
     method, options = as_fine_tuned(winner.method, winner.options)
-    return numerics_version(replace(spec, method=method, options=options)), method_edits(method)
+    version = numerics_version(replace(spec, method=method, options=options))
+    return version, method_edits(method) | probing
 
 
 def _is_released_code(recorded: str, spec: RunSpec, teacher: RunRecord | None) -> bool:

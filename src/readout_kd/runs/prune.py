@@ -11,7 +11,7 @@ from filelock import Timeout
 from tqdm import tqdm
 
 from readout_kd.runs import live, store
-from readout_kd.runs.exports import EXPORTS, export_folders, exported_model
+from readout_kd.runs.exports import EXPORTS, export_folders, exported, model_of
 from readout_kd.spec.paths import RESULTS, RUNS
 from readout_kd.spec.records import MODEL, RECORD
 from readout_kd.util.files import DRAFT, remove_folder
@@ -34,7 +34,7 @@ def find_unused() -> Unused:
     models: set[str | None] = set()
     for experiment in _experiments():
         with_model.update(live.wanted(experiment))
-        models.update(map(exported_model, export_folders(experiment)))
+        models.update(found[0] for found in map(exported, export_folders(experiment)) if found)
         for folder in store.shown_folders(experiment):
             if stored := store.read_stored(folder):
                 (with_model if (folder / MODEL).exists() else shown).add(stored["id"])
@@ -53,7 +53,7 @@ def find_unused() -> Unused:
             teacher = stored["settings"]["role"] == "teacher"
             if teacher and stored["id"] not in with_model and (folder / MODEL).exists():
                 unused.unselected.append(folder / MODEL)
-    unused.others += [folder for folder in EXPORTS.glob("[!.]*") if folder.name not in models]
+    unused.others += [folder for folder in EXPORTS.glob("[!.]*") if model_of(folder) not in models]
     unused.others += RUNS.glob(f"*/{DRAFT}*")
     return unused
 

@@ -38,6 +38,10 @@ def teacher_needs(method: str, options: Strict) -> frozenset[str]:
     return frozenset([*entry.from_teacher, *(["features"] if matches else [])])
 
 
+def takes_unlabelled(method: str) -> bool:
+    return "PseudoLabel" in entry_of(method).classes
+
+
 def has_forecaster(method: str) -> bool:
     return "ForecastKD" in entry_of(method).classes
 

@@ -1,4 +1,4 @@
-"""The algorithms that make a teacher without fine-tuning its network."""
+"""The algorithms that make a classifier without fine-tuning its network."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,10 @@ LINEAR_PROBE, AS_IS, ZERO_SHOT = "linear_probe", "as_is", "zero_shot"
 
 # Loaded by name, so that it is no part of the code of a run that has no such teacher.
 FROZEN_RUN = "readout_kd.train.frozen.run"
+# The settings of `train` that bear on a frozen network.
+FROZEN_SETTINGS = ("precision", "balance_classes", "probe_images", "max_scored")
+# The `c` of a head that is fitted before fine-tuning.
+FIRST_HEAD_C = 30.0
 
 
 @dataclass(frozen=True)

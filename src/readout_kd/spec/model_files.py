@@ -18,6 +18,8 @@ KEY = "readout_kd"
 ONNX = "model.onnx"
 # timm's own name and layout, with our description under `KEY`.
 CONFIG = "config.json"
+# The export's folder, within the one that `fit` writes.
+FIT_EXPORT = "model"
 
 
 def read_about(metadata: Mapping[str, str], path: Path) -> dict[str, Any]:

@@ -35,6 +35,7 @@ SHIPPED: ModelSizes = {
     ("resnet152.tv_in1k", 160): ModelSize(58_143_808, 5_873_254_400, 11_507_200, 2_048),
     ("resnet152.tv_in1k", 224): ModelSize(58_143_808, 11_511_578_624, 22_554_112, 2_048),
     ("vit_small_patch14_dinov2.lvd142m", 112): ModelSize(21_555_072, 1_433_576_448, 2_720_256, 384),
+    ("vit_small_patch14_dinov2.lvd142m", 168): ModelSize(21_585_792, 3_305_161_728, 6_068_736, 384),
     ("vit_base_patch14_dinov2.lvd142m", 168): ModelSize(
         85_638_912, 12_768_086_016, 12_137_472, 768
     ),

@@ -10,6 +10,8 @@ from readout_kd.spec.options import Strict, bounded
 
 PRETRAINED = "pretrained"
 RANDOM = "random"
+# DomainBed's.
+VALIDATION_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,11 @@ class Training(Strict):
     freeze_bn: bool = True
     precision: Literal["auto", "fp32"] = "auto"
     augment: Augmentation = Augmentation()
+    balance_classes: bool = False
+    # The head is first fitted to the frozen network's features of at most this many images.
+    probe_images: int | None = bounded(None, ge=2)
+    # The most images that a score is taken on.
+    max_scored: int | None = bounded(None, ge=1)
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,8 @@ class Fold:
     seed: int
     # The domains to train on. None means all but the held-out one.
     sources: tuple[str, ...] | None = None
+    # Of each domain that has no validation split of its own.
+    validation_share: float = VALIDATION_SHARE
 
     def __post_init__(self) -> None:
         if self.sources is not None:  # JSON gives a list, which can't be hashed.
@@ -87,6 +96,7 @@ class StreamSpec:
     steps: int
     batch_per_domain: int
     augment: Augmentation
+    balance_classes: bool = False
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -131,7 +141,8 @@ class RunSpec:
     @property
     def stream(self) -> StreamSpec:
         train, part = self.train, entry_of(self.method).part
-        return StreamSpec(self.fold, part, train.steps, train.batch_per_domain, train.augment)
+        batches = (train.steps, train.batch_per_domain, train.augment, train.balance_classes)
+        return StreamSpec(self.fold, part, *batches)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from readout_kd.batches.store import ImageStore, read_description
+from readout_kd.datasets.unlabelled import unlabelled_inputs
 from readout_kd.errors import UserError
 from readout_kd.runs import store
 from readout_kd.runs.code import users_helpers
@@ -35,6 +36,7 @@ def run_job(arguments: dict[str, Any], folder: Path) -> None:
     images = open_images(arguments)
     preparation = read_description(Path(arguments["images"]))["preparation"]
     inputs = run_inputs(spec, images.content, preparation, teacher, taught.get("winner_train"))
+    inputs |= unlabelled_inputs(spec)
     training = store.training_folder(spec, inputs)
 
     def stored() -> store.Run | None:
@@ -101,7 +103,8 @@ def _import_training(spec: RunSpec, teacher: RunRecord | None) -> Callable[..., 
         for helper in users_helpers(method):
             with suppress(ImportError):  # The method's file may not need it.
                 import_module(helper)
-        if spec.method in FROZEN or (teacher and teacher.settings.method in FROZEN):
+        taught_by_frozen = teacher and teacher.settings.method in FROZEN
+        if spec.method in FROZEN or spec.train.probe_images or taught_by_frozen:
             frozen = import_module(FROZEN_RUN)
     if edited := edited_since_read():
         raise UserError(f"{edited[0]} was edited just as this job started. Run again.")

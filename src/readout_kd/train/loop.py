@@ -96,7 +96,7 @@ def fit(
     teacher: Arrays | None = None,
 ) -> Checkpoints:
     """Train on from `state` to the last step."""
-    rows = np.concatenate(feed.store.source_rows(stream.fold, "validation"))
+    rows = feed.store.validation_rows(stream.fold, method.task.train.max_scored)
     progress, note = Progress("Training", stream.steps, "step", state.step), ""
     validated = Average(method, state.averaged_weights, method.average_share)
     steady = validated if _validates_steady_weights(method) else _steady_average(method, state)

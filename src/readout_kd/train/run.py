@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import asdict, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from readout_kd.networks.weights import save_trained
 from readout_kd.runtime import Runtime, with_fallbacks
 from readout_kd.spec.catalog import BEST_DG
 from readout_kd.spec.entries import entry_of, teacher_needs
-from readout_kd.spec.frozen import as_fine_tuned
+from readout_kd.spec.frozen import FROZEN_RUN, as_fine_tuned
 from readout_kd.spec.lineage import TrainedOn, lineage
 from readout_kd.spec.records import HISTORY, MODEL, PREDICTIONS, RECORD, RunRecord
 from readout_kd.spec.settings import RunSpec, Training
@@ -43,11 +44,14 @@ def build_method(
     runtime: Runtime,
     teacher: Arrays | None = None,
     live_teacher: Frozen | None = None,
+    head: Any = None,
 ) -> Method:
     # The network comes first, so that all methods of a seed start from the same one.
     torch.manual_seed(spec.fold.seed)
     classes = len(store.classes)
     model = create_model(spec.model, classes, spec.input_size, weights, spec.train.dropout)
+    if head is not None:
+        head.put_into(model)
     width = teacher["features"].shape[-1] if teacher and "features" in teacher else None
     if live_teacher is not None:
         width = live_teacher.module.feature_size
@@ -95,7 +99,11 @@ def train_run(
         live = None
         if "network" in needs and teacher is not None and teacher_model is not None:
             live = Frozen(open_teacher(teacher, teacher_model, runtime))
-        method = build_method(trained, store, weights, runtime, outputs, live)
+        head = None
+        if trained.train.probe_images:
+            plain = replace(runtime, compiled=False)
+            head = import_module(FROZEN_RUN).first_head(trained, store, inputs, plain)
+        method = build_method(trained, store, weights, runtime, outputs, live, head)
         saved = SavedState(folder, digest([asdict(spec), inputs]), method)
         outcome, earlier_seconds = _train_and_save(
             trained, method, store, saved, outputs, trained_on

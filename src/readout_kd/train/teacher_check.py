@@ -15,10 +15,11 @@ ROUNDING = 1e-6
 def require_useful_teacher(teacher: RunRecord, store: ImageStore) -> None:
     """On source validation it must beat always giving the same answer."""
     spec = teacher.settings
+    rows = store.validation_rows(spec.fold, spec.train.max_scored)
+    labels, domains = store.labels[rows], store.domain_of_row[rows]
     shares = [
-        np.bincount(store.labels[rows], minlength=len(store.classes)) / len(rows)
-        for rows in store.source_rows(spec.fold, "validation")
-        if len(rows)
+        np.bincount(own := labels[domains == domain], minlength=len(store.classes)) / len(own)
+        for domain in np.unique(domains)
     ]
     # Each domain counts equally, as in the teacher's score.
     constant = 100 * np.mean(shares, axis=0)

@@ -31,6 +31,15 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     return f"Did you mean '{nearest}'?{choices}"
 
 
+def shortened(name: str, most: int = 16) -> str:
+    return name if len(name) <= most else f"{name[: most - 1]}…"
+
+
+def printable(text: str) -> str:
+    """For a terminal, which would obey a control character in a name."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
 def slug(name: str) -> str:
     """A path part that no shell, scheduler or file system misreads. Distinct names stay so."""
     safe = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_.-")[:80]

@@ -16,6 +16,9 @@ from readout_kd.errors import UserError
 log = logging.getLogger("readout_kd")
 
 SECONDS_BETWEEN_LINES = 15
+HOW_TO_GO_ON = (
+    "Stopped. Give the same command to go on: finished runs are kept, and the others resume."
+)
 
 
 @contextmanager
@@ -32,6 +35,9 @@ def job_log(path: str) -> Iterator[None]:
     terminal.setLevel(logging.INFO)
     try:
         yield
+    except KeyboardInterrupt:
+        log.debug("Stopped.")
+        sys.exit(130)
     except UserError as error:
         log.error("Error: %s", error)
         sys.exit(1)

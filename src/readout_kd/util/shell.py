@@ -1,4 +1,4 @@
-"""What Snakemake takes for granted about the machine's shell."""
+"""How Snakemake is started, and what it takes for granted about the machine's shell."""
 
 import os
 import shlex
@@ -7,6 +7,14 @@ import sys
 from pathlib import Path
 
 from readout_kd.errors import UserError
+
+# A wheel carries the workflow inside the package. An editable install uses its checkout's.
+_PACKAGED = Path(__file__).parents[1] / "pipeline"
+WORKFLOW = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3]
+
+
+def snakemake_command() -> list[str]:
+    return [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile")]
 
 
 def make_python_safe_to_paste() -> None:

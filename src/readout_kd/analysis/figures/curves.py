@@ -13,6 +13,7 @@ from readout_kd.analysis.paper_tables import dataset_heading
 from readout_kd.analysis.results import Results
 from readout_kd.analysis.scope import Scope
 from readout_kd.spec.entries import has_forecaster
+from readout_kd.spec.frozen import FROZEN
 
 
 def learning_curves(results: Results) -> Iterator[Plot]:
@@ -22,12 +23,13 @@ def learning_curves(results: Results) -> Iterator[Plot]:
         results.datasets.names, results.teachers_or_none, enumerate(methods)
     ):
         series = results.student(method, teacher)
-        if series and (runs := results.whole_seeds(series, dataset)):
+        if method not in FROZEN and series and (runs := results.whole_seeds(series, dataset)):
             mean = (
                 pd.concat([results.history(run) for run in runs])["val_acc"].groupby("step").mean()
             )
             title = dataset_heading(results, dataset) + (f", teacher {teacher}" if teacher else "")
-            curves.setdefault(title, []).append((index, results.title(series), mean))
+            if len(mean) > 1:
+                curves.setdefault(title, []).append((index, results.title(series), mean))
     if not curves:
         return
     columns = 2 if len(curves) <= 2 else 4

@@ -82,7 +82,7 @@ def _draw(results: Results, lines: dict[str, list[Line]], axis: str) -> Figure |
             axes.set_title(f"{SCORE_TITLES[score]}\n{wrapped(f'Teacher {teacher}', 38)}")
             axes.set_yticks(range(len(own)), [wrapped(line.text, 36) for line in own])
             axes.set_ylim(len(own) - 0.5, -0.5)
-    if not entries:
+    if sum(len(axes.lines) - 1 for axes in grid.flat) < 2:  # Beside each panel's line at zero.
         return None
     for axes in grid[-1]:
         axes.set_xlabel(wrapped(axis, 40))

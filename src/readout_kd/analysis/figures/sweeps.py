@@ -85,7 +85,7 @@ def _draw(results: Results, method: str, setting: str, values: dict[str, Any]) -
         axes.set(title=title, xlabel=SYMBOLS.get(setting, setting), ylabel="Accuracy (%)")
         axes.set_xticks(range(len(values)), ticks)
         axes.set_xlim(-0.5, len(values) - 0.5)
-    if not entries:
+    if len(grid[0].containers) < 2:
         return None
     legend_below(figure, entries, 1)
     caption = (

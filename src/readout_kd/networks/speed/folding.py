@@ -11,10 +11,10 @@ import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 
-from readout_kd.networks.speed import small_maps
+from readout_kd.networks.speed.small_maps import SmallMapConv
 
 
-class FoldedConv(nn.Conv2d):
+class FoldedConv(SmallMapConv):
     # In a tuple, so that the norm isn't registered a second time as a child.
     norm: tuple[Any]
 
@@ -23,8 +23,6 @@ class FoldedConv(nn.Conv2d):
         scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
         centre = norm.running_mean if self.bias is None else norm.running_mean - self.bias
         weight, bias = self.weight * scale.view(-1, 1, 1, 1), norm.bias - centre * scale
-        if small_maps.suits(self, input):
-            return small_maps.convolve(input, weight, bias, self.stride[0])
         return self._conv_forward(input, weight, bias)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from readout_kd.networks.speed.small_maps import SmallMapConv
 from readout_kd.runtime import autocast
 
 # Plain attention keeps a score for each pair of patches, which larger images can't afford.
@@ -20,6 +21,8 @@ def avoid_slow_kernels(model: Any, image_size: int) -> None:
     for module in model.modules():
         if plain and hasattr(module, "fused_attn"):
             module.fused_attn = False
+        if type(module) is nn.Conv2d:
+            module.__class__ = SmallMapConv
         if _has_slow_gradient(module):
             module.forward = partial(_train_in_fp32, module.forward)
 

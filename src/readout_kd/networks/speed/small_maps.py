@@ -14,6 +14,13 @@ from torch import Tensor, nn
 MAX_OUTPUT_PIXELS = 16
 
 
+class SmallMapConv(nn.Conv2d):
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if suits(self, input):
+            return convolve(input, weight, bias, self.stride[0])
+        return super()._conv_forward(input, weight, bias)
+
+
 def suits(conv: nn.Conv2d, input: Tensor) -> bool:
     return (
         input.is_cpu
@@ -25,7 +32,7 @@ def suits(conv: nn.Conv2d, input: Tensor) -> bool:
     )
 
 
-def convolve(input: Tensor, weight: Tensor, bias: Tensor, stride: int) -> Tensor:
+def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
     """A 3 × 3 convolution with a padding of 1. In channels-last, the permutations are free."""
     patches = _Patches.apply(F.pad(input.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1)), stride)
     maps = F.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias)

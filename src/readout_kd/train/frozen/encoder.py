@@ -14,18 +14,22 @@ from readout_kd.networks.creation import create_model
 from readout_kd.runs.identity import initial_weights
 from readout_kd.runtime import Runtime
 from readout_kd.spec.clip_models import is_clip
-from readout_kd.spec.frozen import AS_IS
-from readout_kd.spec.settings import RunSpec
+from readout_kd.spec.frozen import AS_IS, FROZEN
+from readout_kd.spec.settings import RunSpec, Training
 
 
 class Encoder(nn.Module):
-    """Its `logits` are the vectors: a classifier's own outputs, or else unit-length features."""
+    """Its `logits` are the vectors: a classifier's own outputs, or else features.
+
+    A frozen teacher's have unit length. Other heads go into timm's model, which lacks that step.
+    """
 
     def __init__(self, spec: RunSpec, runtime: Runtime) -> None:
         super().__init__()
         model, size = _open(spec)
-        self.network = build_network(replace(spec, image_size=size, max_size=None), model, runtime)
-        self.is_classifier = spec.method == AS_IS
+        plain = replace(spec, image_size=size, max_size=None, train=Training())
+        self.network = build_network(plain, model, runtime)
+        self.is_classifier, self.unit_length = spec.method == AS_IS, has_unit_length(spec)
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> Outputs:
@@ -34,7 +38,12 @@ class Encoder(nn.Module):
         outputs: Outputs = self.network(images)
         if self.is_classifier:
             return outputs
-        return outputs._replace(logits=F.normalize(outputs.features))
+        features = outputs.features
+        return outputs._replace(logits=F.normalize(features) if self.unit_length else features)
+
+
+def has_unit_length(spec: RunSpec) -> bool:
+    return spec.role == "teacher" and spec.method in FROZEN
 
 
 def _open(spec: RunSpec) -> tuple[Any, int]:

@@ -1,7 +1,7 @@
-"""The linear head of each kind of frozen teacher. None of them sees the held-out domain."""
+"""The linear head of each kind of frozen network. None of them sees the held-out domain."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,7 +26,15 @@ class Head(NamedTuple):
     bias: Tensor
 
     def __call__(self, vectors: Tensor) -> Tensor:
-        return F.linear(vectors, self.weight, self.bias)
+        return F.linear(vectors, self.weight.to(vectors), self.bias.to(vectors))
+
+    @torch.no_grad()
+    def put_into(self, model: Any) -> None:
+        """As the classifier of a timm model. A distilled model has two."""
+        found = model.get_classifier()
+        for layer in found if isinstance(found, tuple) else [found]:
+            layer.weight.copy_(self.weight.reshape(layer.weight.shape))
+            layer.bias.copy_(self.bias)
 
 
 class Examples(NamedTuple):
@@ -43,7 +51,7 @@ def make_head(vectors: Vectors) -> Head:
     spec, classes = vectors.spec, vectors.store.classes
     match spec.options:
         case ProbeOptions(c):
-            return _probe(vectors, c)
+            return probe(vectors, c)
         case ZeroShotOptions() as options:
             texts = class_texts(options, classes)
             embed = partial(class_embeddings, spec.model, texts)
@@ -57,23 +65,42 @@ def make_head(vectors: Vectors) -> Head:
     return Head(F.one_hot(chosen, outputs).float(), torch.zeros(len(classes)))
 
 
-def _probe(vectors: Vectors, strengths: tuple[float, ...]) -> Head:
+def probe(vectors: Vectors, strengths: tuple[float, ...]) -> Head:
     """Chosen by validation loss, since a student learns from the probabilities."""
-    store, fold = vectors.store, vectors.spec.fold
-    train = _examples(vectors, store.source_rows(fold, "train"))
-    validation = _examples(vectors, store.source_rows(fold, "validation"))
-    heads = {c: logistic_regression(train, len(store.classes), c) for c in sorted(strengths)}
+    store, fold, train = vectors.store, vectors.spec.fold, vectors.spec.train
+    rows = np.concatenate(store.source_rows(fold, "train"))
+    rows = store.sample(rows, train.probe_images, by_class=train.balance_classes)
+
+    def fitted(c: float) -> Tensor:
+        examples = _examples(vectors, rows)
+        # So that `c` means the same whatever the length of the features.
+        length = examples.vectors.norm(dim=1).mean()
+        scaled = examples._replace(vectors=examples.vectors / length)
+        weight, bias = logistic_regression(scaled, len(store.classes), c)
+        return torch.column_stack([weight / length, bias]).float().cpu()
+
+    heads = {}
+    for c in sorted(strengths):
+        name = f"head-{digest([rows.tolist(), c, train.balance_classes])}"
+        stored = vectors.kept(name, partial(fitted, c))
+        heads[c] = Head(stored[:, :-1], stored[:, -1])
+    if len(heads) == 1:
+        return heads[strengths[0]]
+    validation = _examples(vectors, store.validation_rows(fold, train.max_scored))
     best = min(heads, key=lambda c: float(validation.loss(heads[c])))
     log.info("Source validation chose c = %g.", best)
-    return Head(*(tensor.float().cpu() for tensor in heads[best]))
+    return heads[best]
 
 
-def _examples(vectors: Vectors, by_domain: list[Rows]) -> Examples:
-    rows, device = np.concatenate(by_domain), vectors.runtime.device
-    shares = np.concatenate([np.ones(len(own)) / len(own) for own in by_domain if len(own)])
+def _examples(vectors: Vectors, rows: Rows) -> Examples:
+    store, device = vectors.store, vectors.runtime.device
+    labels, domains = store.labels[rows], store.domain_of_row[rows]
+    shares = 1 / np.bincount(domains)[domains]
+    if vectors.spec.train.balance_classes:
+        shares /= np.bincount(labels, shares)[labels]
     return Examples(
         vectors.of(rows).to(device, torch.float64),
-        torch.from_numpy(vectors.store.labels[rows]).to(device, torch.int64),
+        torch.from_numpy(labels).to(device, torch.int64),
         torch.from_numpy(shares / shares.sum()).to(device),
     )
 

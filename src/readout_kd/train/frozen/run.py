@@ -1,4 +1,4 @@
-"""A frozen teacher's run: make its head, score it, and open it again for its students."""
+"""A frozen network's run: make its head, score it, and open a teacher again for its students."""
 
 import json
 import time
@@ -13,13 +13,17 @@ from readout_kd.batches.store import ImageStore
 from readout_kd.batches.stream import Arrays
 from readout_kd.errors import UserError
 from readout_kd.networks.backbone import Outputs
-from readout_kd.runs.identity import weights_digest
+from readout_kd.networks.creation import create_model
+from readout_kd.networks.weights import save_trained
+from readout_kd.runs.identity import initial_weights, weights_digest
 from readout_kd.runtime import Runtime, with_fallbacks
+from readout_kd.spec.frozen import FIRST_HEAD_C
+from readout_kd.spec.lineage import lineage
 from readout_kd.spec.records import MODEL, PREDICTIONS, RECORD, RunRecord
 from readout_kd.spec.settings import RunSpec
 from readout_kd.train.evaluate import accuracy
 from readout_kd.train.frozen.encoder import Encoder
-from readout_kd.train.frozen.heads import Head, make_head
+from readout_kd.train.frozen.heads import Head, make_head, probe
 from readout_kd.train.frozen.vectors import Vectors
 from readout_kd.train.history import History
 from readout_kd.train.run import save_predictions, summary
@@ -33,7 +37,7 @@ KEY, FORMAT = "readout_kd_head", 1
 
 
 def frozen_run(spec: RunSpec, store: ImageStore, folder: Path, inputs: dict[str, str]) -> RunRecord:
-    started, rows = time.monotonic(), scored_rows(store, spec.fold)
+    started, rows = time.monotonic(), scored_rows(store, spec)
 
     def attempt(runtime: Runtime) -> RunRecord:
         vectors = Vectors(spec, store, inputs, runtime)
@@ -46,7 +50,10 @@ def frozen_run(spec: RunSpec, store: ImageStore, folder: Path, inputs: dict[str,
             scores["oracle_val_acc"] = scores.pop("oracle_acc")
             scores["oracle_test_acc"] = scores["test_acc"]
         save_predictions(found, History(), folder / PREDICTIONS)
-        _save_head(head, spec, store.classes, inputs["weights"], folder / MODEL)
+        if spec.role == "teacher":
+            _save_head(head, spec, store.classes, inputs["weights"], folder / MODEL)
+        else:
+            _save_student(head, spec, store, folder / MODEL)
         log.info(summary(spec, scores), scores)
         return RunRecord(
             settings=spec,
@@ -60,6 +67,11 @@ def frozen_run(spec: RunSpec, store: ImageStore, folder: Path, inputs: dict[str,
     record = with_fallbacks(attempt, Runtime.detect(spec, steps=1))
     record.write(folder / RECORD)
     return record
+
+
+def first_head(spec: RunSpec, store: ImageStore, inputs: dict[str, str], runtime: Runtime) -> Head:
+    """Fitted before fine-tuning, so that a random head's gradients don't undo the pretraining."""
+    return probe(Vectors(spec, store, inputs, runtime), (FIRST_HEAD_C,))
 
 
 class FrozenTeacher(nn.Module):
@@ -91,6 +103,13 @@ def _predict(head: Head, vectors: Vectors, rows: Rows) -> Arrays:
         "label": store.labels[rows],
         "prediction": logits.argmax(1),
     }
+
+
+def _save_student(head: Head, spec: RunSpec, store: ImageStore, path: Path) -> None:
+    model = create_model(spec.model, len(store.classes), spec.input_size, initial_weights(spec))
+    head.put_into(model)
+    trained_on = lineage(spec, store.sources(spec.fold))
+    save_trained(model, spec, store.classes, path, trained_on, store.value_ranges(spec.fold))
 
 
 def _save_head(head: Head, spec: RunSpec, classes: list[str], weights: str, path: Path) -> None:

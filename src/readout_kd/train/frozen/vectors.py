@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,18 +16,19 @@ from readout_kd.batches.augment import plain_views
 from readout_kd.batches.feed import Feed
 from readout_kd.batches.splits import Rows
 from readout_kd.batches.store import ImageStore
-from readout_kd.runtime import Runtime, with_smaller_batches
-from readout_kd.spec.frozen import AS_IS
+from readout_kd.runs.code import method_edits
+from readout_kd.runtime import Runtime, Tensors, with_smaller_batches
+from readout_kd.spec.frozen import AS_IS, LINEAR_PROBE
 from readout_kd.spec.paths import RESOURCES
 from readout_kd.spec.settings import RunSpec
-from readout_kd.train.frozen.encoder import Encoder
+from readout_kd.train.frozen.encoder import Encoder, has_unit_length
 from readout_kd.util.files import atomic, digest
 from readout_kd.util.progress import Progress, log
 from readout_kd.util.time_limit import note_saved_progress
 
 FEATURES = RESOURCES / "features"
 # Of the files there.
-FORMAT = 1
+FORMAT = 2
 IMAGES_PER_FILE = 512
 
 
@@ -37,39 +38,64 @@ class Vectors:
     def __init__(
         self, spec: RunSpec, store: ImageStore, inputs: Mapping[str, str], runtime: Runtime
     ) -> None:
-        """`inputs` are the run's: the digests of its images, weights and code."""
+        """`inputs` are the run's: the digests of its images and weights."""
         self.spec, self.store, self.runtime = spec, store, runtime
-        network = [spec.model, spec.method == AS_IS, spec.train.precision]
-        self.folder = FEATURES / digest([FORMAT, network, spec.image_size, spec.input_size, inputs])
+        network = [spec.model, spec.method == AS_IS, has_unit_length(spec), spec.train.precision]
+        used = [*map(inputs.get, ("data", "preparation", "weights")), method_edits(LINEAR_PROBE)]
+        self.folder = FEATURES / digest([FORMAT, network, spec.image_size, spec.input_size, used])
 
     def of(self, rows: Rows) -> Tensor:
         """[rows, width], on the host."""
-        chunks = [chunk for chunk in self._chunks if np.isin(chunk, rows).any()]
-        progress = Progress("Embedding", sum(map(len, chunks)), "image")
+        wanted = {c[0]: own for c in self._chunks if len(own := np.intersect1d(c, rows))}
+        progress = Progress("Embedding", sum(map(len, wanted.values())), "image")
         parts: dict[int, Tensor] = {}
         # Jobs that run side by side share the work: each first passes over what another is at.
         for wait in (False, True):
-            for index, chunk in enumerate(chunks):
+            for first, own in wanted.items():
                 with suppress(Timeout):
-                    if index not in parts:
-                        name, compute = f"images-{chunk[0]}", partial(self._embed, chunk)
-                        parts[index] = self.kept(name, compute, wait)
+                    if first not in parts:
+                        parts[first] = self._of_chunk(f"images-{first}", own, wait)
                         progress.update(sum(map(len, parts.values())))
-        place = np.empty(len(self.store.labels), np.int64)
-        place[np.concatenate(chunks)] = np.arange(sum(map(len, chunks)))
-        return torch.cat([parts[index] for index in range(len(chunks))])[place[rows]]
+        place = np.searchsorted(np.concatenate([*wanted.values()]), rows)
+        return torch.cat([parts[first] for first in wanted])[place]
 
-    def kept(self, name: str, compute: Callable[[], Tensor], wait: bool = True) -> Tensor:
+    def kept(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
         """What `compute` gives, unless a job has stored it under this name."""
+        return self._stored(name, bool, lambda _: {"values": compute()})["values"]
+
+    def _of_chunk(self, name: str, rows: Rows, wait: bool) -> Tensor:
+        """A chunk's file has only the rows that some run has asked for."""
+
+        def lacking(stored: Tensors) -> Rows:
+            return np.setdiff1d(rows, stored["rows"]) if stored else rows
+
+        def complete(stored: Tensors) -> Tensors:
+            new = {
+                "rows": torch.from_numpy(lacking(stored)),
+                "values": self._embed(lacking(stored)),
+            }
+            joined = {k: torch.cat([stored[k], new[k]]) for k in new} if stored else new
+            return {key: values[joined["rows"].argsort()] for key, values in joined.items()}
+
+        found = self._stored(name, lambda stored: not len(lacking(stored)), complete, wait)
+        return found["values"][np.searchsorted(found["rows"].numpy(), rows)]
+
+    def _stored(
+        self,
+        name: str,
+        is_complete: Callable[[Tensors], bool],
+        complete: Callable[[Tensors], Tensors],
+        wait: bool = True,
+    ) -> Tensors:
         path = self.folder / f"{name}.safetensors"
-        if (found := _read(path)) is not None:
+        if is_complete(found := _read(path)):
             return found
         (locks := self.folder / ".locks").mkdir(parents=True, exist_ok=True)
         with FileLock(locks / name, blocking=wait):
-            if (found := _read(path)) is None:
-                found = compute()
+            if not is_complete(found := _read(path)):
+                found = {key: values.contiguous() for key, values in complete(found).items()}
                 with atomic(path) as draft:
-                    save_file({"values": found.contiguous()}, draft)
+                    save_file(found, draft)
                 note_saved_progress()
         return found
 
@@ -101,8 +127,8 @@ class Vectors:
         return found
 
 
-def _read(path: Path) -> Tensor | None:
+def _read(path: Path) -> Tensors:
     try:
-        return load_file(path)["values"]
+        return load_file(path)
     except (FileNotFoundError, SafetensorError):
-        return None
+        return {}

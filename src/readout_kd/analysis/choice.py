@@ -1,0 +1,126 @@
+"""Which student to ship, and at what temperature. A dataset's own test split has no say."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from readout_kd.analysis.calibration import fit_temperature
+from readout_kd.analysis.metrics import Answers
+from readout_kd.analysis.results import Results, Series
+from readout_kd.analysis.scope import Scope
+from readout_kd.errors import UserError
+from readout_kd.plan.grid import TeacherFold
+from readout_kd.plan.products import export_basis
+from readout_kd.spec.entries import takes_unlabelled
+from readout_kd.spec.frozen import FROZEN
+from readout_kd.spec.records import RECORD
+from readout_kd.util.files import write_json
+
+
+class Choice(NamedTuple):
+    series: Series
+    # The entry whose scores stand for it. That is another if it has no held-out folds of its own.
+    scored: Series
+    temperature: float
+    # How many entries it was chosen from.
+    among: int
+
+
+def students(results: Results) -> list[Series]:
+    return [s for teacher in [None, *results.teachers] for s in results.series("student", teacher)]
+
+
+def scored_answers(results: Results, series: Series, dataset: str) -> Answers | None:
+    """On the held-out domains or, where there are none, those of the first seed's model."""
+    if (scope := results.scope(dataset)) is not Scope.NEW_DOMAIN:
+        return _final_answers(results, series, dataset, scope.split)
+    saved = [results.predictions(run) for run in results.whole_seeds(series, dataset)]
+    return Answers.from_predictions(saved, "test") if saved else None
+
+
+def chooses_by_validation(results: Results, dataset: str) -> bool:
+    splits = results.datasets.descriptions.get(dataset, {}).get("splits", {})
+    has_test_split = any(own.get("test") for own in splits.values())
+    return has_test_split or results.scope(dataset) is not Scope.NEW_DOMAIN
+
+
+def choose(results: Results, dataset: str, candidates: list[Series]) -> Choice | None:
+    """The best balanced accuracy wins, and of equals the first. None if no candidate has a score.
+
+    No score shows what unlabelled images add. An entry that has them wins unless its teacher,
+    which labels them, is clearly worse than the best of the others.
+    """
+    if results.experiment.final:
+        candidates = [s for s in candidates if results.run(s, results.plan.final_fold(dataset))]
+    adapted = [series for series in candidates if takes_unlabelled(results.method(series))]
+    best = _best(results, dataset, [series for series in candidates if series not in adapted])
+    for series in adapted:
+        teacher = _teachers_answers(results, series, dataset)
+        if not best or not teacher or teacher.balanced_accuracy.high >= _merit(best[1]):
+            return _adapted(results, dataset, series, len(candidates))
+    return best and Choice(best[0], best[0], fit_temperature(best[1]), len(candidates))
+
+
+def export_choice(results: Results, folder: Path) -> Choice | None:
+    """For the folder of a final model's export."""
+    specs = results.plan.exports[folder]
+    candidates = dict.fromkeys(Series(spec.role, spec.label, spec.teacher) for spec in specs)
+    return choose(results, specs[0].fold.dataset, list(candidates))
+
+
+def write_choice(results: Results, folder: Path, path: Path) -> None:
+    """For the export job, which needs no more of the results than this."""
+    fold, choice = results.plan.exports[folder][0].fold, export_choice(results, folder)
+    if choice is None or (run := results.run(choice.series, fold)) is None:
+        raise UserError(f"There is no model to export to {folder}: its training diverged.")
+    chosen = {
+        "run": str(results.plan.folder(run.settings) / RECORD),
+        "temperature": choice.temperature,
+        "basis": export_basis(results.plan, results.records, folder),
+    }
+    write_json(path, chosen)
+
+
+def final_teacher(results: Results, teacher: str, dataset: str) -> Series | None:
+    """The candidate that taught the final model."""
+    teacher_fold = TeacherFold(results.plan.final_fold(dataset), teacher)
+    winner = teacher_fold in results.plan.candidates and results.status.winner(teacher_fold)
+    return Series("teacher", winner.settings.label, teacher) if winner else None
+
+
+def _deciding_answers(results: Results, series: Series, dataset: str) -> Answers | None:
+    if not chooses_by_validation(results, dataset):
+        return scored_answers(results, series, dataset)
+    if final := _final_answers(results, series, dataset, "val"):
+        return final
+    saved = [results.predictions(run) for run in results.whole_seeds(series, dataset)]
+    return Answers.from_predictions(saved, "val") if saved else None
+
+
+def _final_answers(results: Results, series: Series, dataset: str, split: str) -> Answers | None:
+    run = results.run(series, results.plan.final_fold(dataset))
+    saved = results.predictions(run) if run else None
+    return None if saved is None else Answers.from_predictions([saved], split)
+
+
+def _merit(answers: Answers) -> float:
+    return round(answers.balanced_accuracy.value, 6)
+
+
+def _best(results: Results, dataset: str, among: list[Series]) -> tuple[Series, Answers] | None:
+    found = [(s, own) for s in among if (own := _deciding_answers(results, s, dataset))]
+    return max(found, key=lambda pair: _merit(pair[1]), default=None)
+
+
+def _teachers_answers(results: Results, student: Series, dataset: str) -> Answers | None:
+    teacher = final_teacher(results, student.teacher or "", dataset)
+    return teacher and _deciding_answers(results, teacher, dataset)
+
+
+def _adapted(results: Results, dataset: str, series: Series, among: int) -> Choice:
+    scored = series
+    if results.scope(dataset) is Scope.NEW_DOMAIN:
+        alike = [s for s in students(results) if results.method(s) not in FROZEN and s != series]
+        scored, _ = _best(results, dataset, alike) or (series, None)
+    by_validation = chooses_by_validation(results, dataset)
+    answers = _deciding_answers(results, series if by_validation else scored, dataset)
+    return Choice(series, scored, fit_temperature(answers) if answers else 1, among)

@@ -1,0 +1,48 @@
+"""Prints the seconds that a job takes to start, and for an image in training and in scoring."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+from time import perf_counter
+
+from readout_kd.errors import plainly
+from readout_kd.recipe.settings import IMAGE_SIZE, STUDENT
+from readout_kd.spec.options import MethodOptions
+from readout_kd.spec.settings import RANDOM, RunSpec, Training
+from readout_kd.util.gpus import claim_gpu
+from readout_kd.util.startup import quick_imports
+
+# Of a training step's time. On a GPU it is more, since scoring isn't captured.
+FORWARD_SHARES = {False: 0.36, True: 1.0}
+BATCHES = {False: 12, True: 32}
+
+
+@plainly
+def main(threads: int, scratch: Path) -> None:
+    began = perf_counter()
+    with quick_imports():
+        import torch
+
+        from readout_kd.batches.feed import Feed
+        from readout_kd.doctor import timing
+        from readout_kd.doctor.made_up import FOLD, made_up_store
+        from readout_kd.runtime import Runtime
+        from readout_kd.train.loop import run_steps
+        from readout_kd.train.run import build_method
+
+    torch.set_num_threads(threads)
+    gpu = Runtime.plain().on_gpu
+    train = Training(steps=timing.ENOUGH_STEPS, batch_per_domain=BATCHES[gpu])
+    spec = RunSpec(FOLD, "student", "", "erm", MethodOptions(), STUDENT, RANDOM, IMAGE_SIZE, train)
+    store, runtime = made_up_store(scratch, 1, IMAGE_SIZE), Runtime.detect(spec, steps=1)
+    steps = run_steps(build_method(spec, store, None, runtime), Feed(store, runtime), spec.stream)
+    timing.seconds_for(steps, timing.first_steps(runtime), runtime)
+    until_steady, step = perf_counter() - began, timing.seconds_each(steps, runtime)
+    start, image = until_steady - timing.first_steps(runtime) * step, step / BATCHES[gpu]
+    print(json.dumps([max(1, start), image, FORWARD_SHARES[gpu] * image]))
+
+
+if __name__ == "__main__":
+    with claim_gpu(wanted=True), tempfile.TemporaryDirectory() as folder:
+        main(int(sys.argv[1]), Path(folder))
