@@ -16,5 +16,7 @@ def store(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that none is left running alone at the end."""
-    longest = {f"test_{name}.py" for name in ("slurm", "keeping_runs", "workflow", "upgrade")}
+    longest = {
+        f"test_{name}.py" for name in ("slurm", "keeping_runs", "workflow", "upgrade", "fit")
+    }
     items.sort(key=lambda item: item.path.name not in longest)

@@ -84,9 +84,10 @@ def _write_files(spec, folder, rng, val_acc, classes, images, intervals, places)
     for split, domain in places.items():
         labels, right = np.arange(images) % classes, np.arange(images) % 4 > 0
         arrays |= {
+            f"{split}_row": np.arange(images) + images * domain,
             f"{split}_label": labels,
             f"{split}_domain": np.full(images, domain, np.uint8),
-            f"{split}_prediction": np.where(right, labels, labels + 1),
+            f"{split}_prediction": np.where(right, labels, (labels + 1) % classes),
             f"{split}_logits": rng.normal(size=(images, classes)).astype(np.float16),
         }
         if has_forecaster(spec.method):

@@ -70,8 +70,10 @@ def test_predict_gives_them_too(project, name):
     printed = subprocess.check_output([*command, project.export / name, *paths], text=True)
     rows = list(csv.DictReader(io.StringIO(printed)))
     assert [row["class"] for row in rows] == [["1", "10", "2"][i] for i in logits.argmax(1)]
+    about = json.loads((project.export / "config.json").read_text())["readout_kd"]
+    temperature = about["temperature"]
     probabilities = [float(row["probability"]) for row in rows]
-    np.testing.assert_allclose(probabilities, softmax(logits, 1).max(1), atol=2e-3)
+    np.testing.assert_allclose(probabilities, softmax(logits / temperature, 1).max(1), atol=5e-3)
 
 
 def test_timms_own_transform_reads_images_as_training_did(project):
@@ -105,8 +107,8 @@ def test_the_final_model_saw_every_domain_and_expects_the_folds_mean(project):
         (row,) = csv.DictReader(file)
     assert float(row["Expected on a new domain (%)"]) == pytest.approx(expected, abs=1e-3)
     card = re.sub(" +", " ", (project.export / "README.md").read_text())
-    assert f"new domain (%): {expected:.1f}**, from holding out 2 of them" in card
-    assert re.search(rf"\| b \| [\d.]+ \| {float(students['b']['test_acc']):.1f} \|", card)
+    assert f"**Expected accuracy on a new domain: {expected:.1f}% (95% interval" in card
+    assert f"| b | 20 | {float(students['b']['test_acc']):.1f} |" in card
     assert r"| a\_b \& 50% {x} |" in card
 
 

@@ -1,7 +1,10 @@
 """Which student to ship, and at what temperature. A dataset's own test split has no say."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from readout_kd.analysis.calibration import fit_temperature
 from readout_kd.analysis.metrics import Answers
@@ -44,7 +47,7 @@ def chooses_by_validation(results: Results, dataset: str) -> bool:
 
 
 def choose(results: Results, dataset: str, candidates: list[Series]) -> Choice | None:
-    """The best balanced accuracy wins, and of equals the first. None if no candidate has a score.
+    """By balanced accuracy. None if no candidate has a score.
 
     No score shows what unlabelled images add. An entry that has them wins unless its teacher,
     which labels them, is clearly worse than the best of the others.
@@ -55,7 +58,11 @@ def choose(results: Results, dataset: str, candidates: list[Series]) -> Choice |
     best = _best(results, dataset, [series for series in candidates if series not in adapted])
     for series in adapted:
         teacher = _teachers_answers(results, series, dataset)
-        if not best or not teacher or teacher.balanced_accuracy.high >= _merit(best[1]):
+        if (
+            not best
+            or not teacher
+            or teacher.balanced_accuracy.high >= best[1].balanced_accuracy.value
+        ):
             return _adapted(results, dataset, series, len(candidates))
     return best and Choice(best[0], best[0], fit_temperature(best[1]), len(candidates))
 
@@ -102,13 +109,20 @@ def _final_answers(results: Results, series: Series, dataset: str, split: str) -
     return None if saved is None else Answers.from_predictions([saved], split)
 
 
-def _merit(answers: Answers) -> float:
-    return round(answers.balanced_accuracy.value, 6)
-
-
 def _best(results: Results, dataset: str, among: list[Series]) -> tuple[Series, Answers] | None:
+    """The first that is within one standard error of the highest, so that noise decides less."""
     found = [(s, own) for s in among if (own := _deciding_answers(results, s, dataset))]
-    return max(found, key=lambda pair: _merit(pair[1]), default=None)
+    if not found:
+        return None
+    top = max((own for _, own in found), key=lambda own: own.balanced_accuracy.value)
+
+    def is_close(own: Answers) -> bool:
+        # Only the images that one gets right and the other wrong bear on their difference.
+        differ = np.mean(own.right != top.right) if np.array_equal(own.row, top.row) else 0
+        gap = top.balanced_accuracy.value - own.balanced_accuracy.value
+        return gap <= 100 * math.sqrt(differ / own.images) + 1e-6
+
+    return next(pair for pair in found if is_close(pair[1]))
 
 
 def _teachers_answers(results: Results, student: Series, dataset: str) -> Answers | None:

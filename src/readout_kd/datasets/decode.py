@@ -35,6 +35,8 @@ THUMBNAIL = 32
 Image.MAX_IMAGE_PIXELS = None
 # Its limit of 1 MB would refuse a PNG for the size of its colour profile.
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+# They are about metadata that we don't use. A filter around each call isn't safe in threads.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 register_heif_opener(thumbnails=False)
 Image.init()
 _AVAILABLE = [name for name in FORMATS if name in Image.OPEN]
@@ -59,14 +61,13 @@ def decode(
     if not content:
         raise UserError("the file is empty")
     try:
-        with warnings.catch_warnings(action="ignore"):  # About metadata that we don't use.
-            try:
-                return _decode(content, size, ranges, thumbnail)
-            except OSError:
-                if not content.startswith(JPEG_START):
-                    raise
-                # Given an end marker, libjpeg fills the rest of a truncated image with grey.
-                return _decode(content + JPEG_END, size, ranges, thumbnail)._replace(repaired=True)
+        try:
+            return _decode(content, size, ranges, thumbnail)
+        except OSError:
+            if not content.startswith(JPEG_START):
+                raise
+            # Given an end marker, libjpeg fills the rest of a truncated image with grey.
+            return _decode(content + JPEG_END, size, ranges, thumbnail)._replace(repaired=True)
     except UserError:
         raise
     except UnidentifiedImageError as error:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from timm.models import ResNet
+from timm.models import ResNet, group_parameters
 from torch import nn
 
 from readout_kd.networks.backbone import Network
@@ -19,6 +19,7 @@ def build_network(spec: RunSpec, model: Any, runtime: Runtime) -> Network:
     network = Network(model, spec.input_size, spec.train.freeze_bn, runtime.bf16)
     if spec.train.freeze_bn:
         fold_batch_norm(model, network.blank_image())
+    _freeze_early(model, spec.train.freeze_early)
     _pool_before_relu(model)
     if runtime.bf16 and not runtime.on_gpu:
         avoid_slow_kernels(model, spec.input_size)
@@ -28,6 +29,15 @@ def build_network(spec: RunSpec, model: Any, runtime: Runtime) -> Network:
         checkpoint_activations(network)
     runtime.compile_network(network)
     return network.train()
+
+
+def _freeze_early(model: Any, share: float) -> None:
+    """The layers are timm's groups: the stem, and then each block."""
+    if share:
+        layers = group_parameters(model, model.group_matcher(coarse=False))
+        for index in sorted(layers)[: min(len(layers) - 1, round(share * len(layers)))]:
+            for name in layers[index]:
+                model.get_parameter(name).requires_grad_(False)
 
 
 def _pool_before_relu(model: Any) -> None:

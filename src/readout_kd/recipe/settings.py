@@ -11,6 +11,8 @@ STUDENT, TEACHER = "vit_small_patch14_dinov2.lvd142m", "vit_base_patch14_dinov2.
 # Labels the unlabelled images.
 LABELLER = "hf-hub:timm/ViT-B-16-SigLIP"
 IMAGE_SIZE = 168
+# The embedding and four of the twelve blocks.
+FREEZE_EARLY = 0.36
 AUGMENT = {"min_crop_area": 0.5, "jitter": 0.1}
 # Where held-out domains give the scores, validation only checks the export.
 SMALL_SHARE, ENOUGH_TO_CHECK, ENOUGH_TO_SCORE = 0.1, 200, 1000
@@ -115,7 +117,8 @@ class Recipe:
                 "probe_images": self.probe_images,
                 "max_scored": self.max_scored,
                 "lr": lr,
-                "head_lr": 3e-4,
+                "head_lr": 1e-4,
+                "freeze_early": FREEZE_EARLY,
                 "warm_up": 0.1,
                 "average": 0.5,
                 "augment": dict(AUGMENT),

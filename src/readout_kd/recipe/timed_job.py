@@ -7,14 +7,14 @@ from pathlib import Path
 from time import perf_counter
 
 from readout_kd.errors import plainly
-from readout_kd.recipe.settings import IMAGE_SIZE, STUDENT
+from readout_kd.recipe.settings import FREEZE_EARLY, IMAGE_SIZE, STUDENT
 from readout_kd.spec.options import MethodOptions
 from readout_kd.spec.settings import RANDOM, RunSpec, Training
 from readout_kd.util.gpus import claim_gpu
 from readout_kd.util.startup import quick_imports
 
 # Of a training step's time. On a GPU it is more, since scoring isn't captured.
-FORWARD_SHARES = {False: 0.36, True: 1.0}
+FORWARD_SHARES = {False: 0.45, True: 1.0}
 BATCHES = {False: 12, True: 32}
 
 
@@ -33,7 +33,9 @@ def main(threads: int, scratch: Path) -> None:
 
     torch.set_num_threads(threads)
     gpu = Runtime.plain().on_gpu
-    train = Training(steps=timing.ENOUGH_STEPS, batch_per_domain=BATCHES[gpu])
+    train = Training(
+        steps=timing.ENOUGH_STEPS, batch_per_domain=BATCHES[gpu], freeze_early=FREEZE_EARLY
+    )
     spec = RunSpec(FOLD, "student", "", "erm", MethodOptions(), STUDENT, RANDOM, IMAGE_SIZE, train)
     store, runtime = made_up_store(scratch, 1, IMAGE_SIZE), Runtime.detect(spec, steps=1)
     steps = run_steps(build_method(spec, store, None, runtime), Feed(store, runtime), spec.stream)

@@ -60,6 +60,8 @@ class Training(Strict):
     precision: Literal["auto", "fp32"] = "auto"
     augment: Augmentation = Augmentation()
     balance_classes: bool = False
+    # The share of the network's layers, from the input on, that keep their first weights.
+    freeze_early: float = bounded(0.0, ge=0, lt=1)
     # The head is first fitted to the frozen network's features of at most this many images.
     probe_images: int | None = bounded(None, ge=2)
     # The most images that a score is taken on.
