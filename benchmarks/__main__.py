@@ -12,6 +12,7 @@ from readout_kd.util.provenance import processor, software
 PARTS = (
     "steps",
     "models",
+    "dinov2",
     "methods",
     "job",
     "commands",
@@ -60,12 +61,13 @@ def main() -> None:
     print(f"{processor()}, {CORES} cores, {gpu}. {software('torch', 'timm', 'pillow')}")
     with tempfile.TemporaryDirectory() as folder:
         scratch, data = Path(folder), arguments.data
-        if data is None and {"steps", "models", "methods", "job"} & set(parts):
+        if data is None and {"steps", "models", "dinov2", "methods", "job"} & set(parts):
             data = write_photos(scratch / "images", PACS_COUNTS, 7, (227, 227))
         inputs = Inputs(data, scratch, arguments.weights)
         runners = {
             "steps": lambda: steps.run(inputs),
             "models": lambda: steps.other_models(inputs),
+            "dinov2": lambda: cpu_steps.dinov2(inputs),
             "methods": lambda: cpu_steps.further_methods(inputs),
             "planning": lambda: planning.run(scratch),
             "commands": lambda: commands.run(scratch),

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from benchmarks.harness import Inputs, heading, row
-from benchmarks.step_cases import CYCLE, OTHER_MODELS, Case, baseline_steps, our_steps
+from benchmarks.step_cases import CYCLE, DINOV2, OTHER_MODELS, Case, baseline_steps, our_steps
 from benchmarks.turns import WARM_UP, take_turns
 from readout_kd.spec.entries import entry_of
 
@@ -30,6 +30,11 @@ def run(inputs: Inputs) -> None:
 
 def other_models(inputs: Inputs) -> None:
     _compare(inputs, "Other models and sizes", OTHER_MODELS, turns=6)
+
+
+def dinov2(inputs: Inputs) -> None:
+    """With every layer training, so that both sides do the same arithmetic."""
+    _compare(inputs, "The student of fit", [DINOV2], turns=4)
 
 
 def further_methods(inputs: Inputs) -> None:

@@ -45,6 +45,7 @@ OTHER_MODELS = [
     Case("erm", "vit_tiny_patch16_224", 144),
     Case("erm", "resnet50", 80),
 ]
+DINOV2 = Case("erm", "vit_small_patch14_dinov2", 168)
 
 
 def baseline_steps(inputs: Inputs, case: Case) -> Iterator[Any]:

@@ -67,9 +67,9 @@ def test_a_jobs_time_counts_every_image_that_it_sees():
     assert costs.seconds(work, only["train"]) == 120
     assert costs.seconds(replace(work, spec=replace(spec, method="mldg")), only["train"]) > 120
     assert costs.seconds(replace(work, kind="teacher_outputs"), only["teach"]) == 120
-    # 60 images validate after steps 4, 8 and 10, and 80 test.
-    assert costs.seconds(work, only["evaluate"]) == pytest.approx(3 * 60)
-    assert costs.seconds(work, only["score"]) == pytest.approx(2 * 60 + 3 * 80)
+    # 60 images validate after steps 4, 8 and 10, and 80 test. Then come two further scores.
+    assert costs.seconds(work, only["evaluate"]) == pytest.approx(3 * 60 + 60 + 2 * 80)
+    assert costs.seconds(work, only["score"]) == pytest.approx(60 + 80)
 
 
 def test_memory_holds_the_widest_teachers_features():

@@ -51,7 +51,7 @@ def test_one_domain_promises_nothing_about_a_new_one(splits, label, first, gain,
     assert table("comparisons", "Entry")["KD"]["Difference"] == gain
     assert not table("claims", "Claim")
     text = card(config, "shop/erm")
-    assert f"**Accuracy on same-domain {label} images: {first}.0%.**" in text
+    assert f"**Accuracy on same-domain {label} images: 75.0% (95% interval 59.8 to 85.8).**" in text
     for shown in (text, (ROOT / "report.html").read_text()):
         assert "say nothing about a new domain" in shown
         denials = r"say nothing about a new domain|claims are about new domains"
@@ -79,8 +79,9 @@ def test_chosen_sources_are_named_and_not_set_beside_the_paper():
     assert all("trained only on photo" in markdown(n) for n in ("claims", "table03", "table07"))
     assert not list(ROOT.glob("tables/published*"))
     final, fold = card(config, "pacs/erm"), card(config, "pacs/sketch/seed1/erm")
-    assert r"51.0 ± 0.6**, from testing the same method on art\_painting, cartoon, sketch," in final
-    assert "Accuracy on a new domain, sketch: 51.0%" in fold
+    assert r"from 120 images of art\_painting, cartoon, sketch, each scored by" in final
+    assert "**Accuracy on a new domain: 75.0%" in fold
+    assert "from 40 images of sketch." in fold
     for text in (final, fold):
         assert "trained only on photo" in text
         assert not re.search("every domain|all 4", text)
@@ -96,6 +97,6 @@ def test_a_final_models_test_split_is_same_domain(monkeypatch):
     assert kinds == {"a": "new domain", "b": "new domain", "": "same-domain test"}
     add_notice(monkeypatch, "Old code.")
     text = card(config, "shop/erm")
-    assert "new domain (%): 51.0 ± 0.6**, from holding out 2 of them" in text
-    assert "on same-domain test images is 80.0%" in text
-    assert text.index("Old code.") < text.index("51.0")
+    assert "**Expected accuracy on a new domain: 75.0%" in text
+    assert "| a | same-domain test | 40 | 75.0 |" in text
+    assert text.index("Old code.") < text.index("75.0")
