@@ -78,7 +78,7 @@ def few_images(data: Path, scratch: Path, seeds: range, held_out: list[str]) -> 
 
 def unlabelled(data: Path, scratch: Path, seeds: range, held_out: list[str]) -> None:
     heading(
-        f"fit on {FEW} images of each other domain, and {UNLABELLED} unlabelled of the held-out one",
+        f"fit on {FEW} images of each other domain, and {UNLABELLED} unlabelled of the new one",
         *("Seed", "Held out", "Seconds", "Used them", "Accuracy, balanced accuracy"),
     )
     for seed in seeds:

@@ -68,8 +68,9 @@ class Recipe:
     @property
     def probe_images(self) -> int:
         """With many classes, an image does more for the head than a view does for fine-tuning."""
-        classes = self.data.classes
-        return max(2 * classes, round(self.views * min(4, max(0.6, classes / 15))))
+        classes, images = self.data.classes, sum(self.data.trainable.values())
+        affordable = max(2 * classes, round(self.views * min(4, max(0.6, classes / 15))))
+        return images if images <= 2 * self.views else min(images, affordable)
 
     @property
     def max_scored(self) -> int:
