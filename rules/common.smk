@@ -1,5 +1,6 @@
 # Reads the config, and connects the rules to the planner in `readout_kd.plan`.
 
+import atexit
 import os
 import sys
 from pathlib import Path
@@ -29,6 +30,7 @@ config_files = [Path(file) for file in workflow.configfiles]
 settings = plainly(read_settings)(config_files, workflow.config_settings.config)
 experiment = plainly(read_experiment)(settings)
 invocation = Invocation(experiment, forced)
+atexit.register(invocation.say_last_words)
 
 RESULTS = invocation.jobs.root.as_posix()
 LOGS = f"{RESULTS}/logs"

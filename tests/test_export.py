@@ -113,7 +113,13 @@ def test_the_final_model_saw_every_domain_and_expects_the_folds_mean(project):
 
 
 def test_a_second_run_does_nothing(project):
-    assert "Nothing to be done" in project.run(**SETTINGS)
+    output = project.run(**SETTINGS)
+    assert "Nothing to be done" in output
+    *_, summary = output.partition("my $set: ")
+    assert "Expected accuracy on a new domain" in summary
+    assert summary.endswith(
+        f"Next: readout-kd predict 'results/my é/export/{DATASET}/kd@test_resnet' IMAGES\n"
+    )
 
 
 def test_without_final_models_the_folds_students_are_exported(project, tmp_path):

@@ -101,7 +101,7 @@ def test_a_new_domain_falls_in_its_interval_four_times_in_five(domains):
     [
         (990, 0, "no better than always answering 'fine', the commonest class"),
         (990, 1, "not clearly better"),
-        (950, 10, "though it does find the rarer classes"),
+        (950, 10, "though its balanced accuracy of 98.0% does beat"),
         (990, 10, None),
     ],
 )

@@ -162,15 +162,15 @@ def _assessment(
 
 
 def _caveats(results: Results, dataset: str, choice: Choice) -> list[str]:
-    caveats, title = [], results.title(choice.series)
+    caveats = []
     on_these = not chooses_by_validation(results, dataset)
     if choice.among > 1 and (on_these or results.scope(dataset) is Scope.VALIDATION):
         caveats.append(
-            f"'{title}' was chosen from {choice.among} candidates by scores on these very images, "
+            f"The model was chosen from {choice.among} candidates by scores on these very images, "
             "so the figures had a little help from them."
         )
     elif choice.among > 1:
-        caveats.append(f"'{title}' was chosen from {choice.among} candidates by validation.")
+        caveats.append(f"The model was chosen from {choice.among} candidates by validation.")
     if choice.scored != choice.series:
         caveats.append(
             "The model also learnt from unlabelled images. The figures are those of "

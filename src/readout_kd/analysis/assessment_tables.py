@@ -66,7 +66,7 @@ def threshold_table(results: Results, found: Assessment) -> Table:
         cells: list[Cell] = [kept.share, kept.accuracy, kept.images] if kept else [0.0, None, 0]
         table.add([f"{threshold:g}", *cells])
     table.notes = [
-        f"The figures are {found.scope.phrase}. `predict --min-probability` applies a threshold.",
+        f"The figures are {found.scope.phrase}. The option --min-probability applies a threshold.",
         _calibration_note(results, found),
         "An image of a class that the model doesn't know can still get a high probability.",
     ]

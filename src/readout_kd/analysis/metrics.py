@@ -138,7 +138,7 @@ def against_commonest(answers: Answers, classes: list[str]) -> str | None:
     balanced, chance = answers.balanced_accuracy, always.balanced_accuracy.value
     if balanced.low > chance:
         words += (
-            ", though it does find the rarer classes: its balanced accuracy is "
-            f"{balanced.value:.1f}% against {chance:.1f}%"
+            f", though its balanced accuracy of {balanced.value:.1f}% does beat that answer's "
+            f"{chance:.1f}%"
         )
     return words

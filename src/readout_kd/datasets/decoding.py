@@ -1,6 +1,7 @@
 """Decoding a whole dataset into one array, on all the cores given and in bounded memory."""
 
 import json
+import signal
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
@@ -59,7 +60,9 @@ def decode_dataset(source: Source, image_size: int, images: Path, workers: int) 
 
     def decode_rows(rows: list[int], ranges: Mapping[str, list[ValueRange]], title: str) -> None:
         progress, done = Progress(title, len(rows), "image"), 0
-        with ProcessPoolExecutor(workers) as pool:
+        # At Ctrl-C the workers end at once, each without a traceback.
+        quietly = (signal.SIGINT, signal.SIG_DFL)
+        with ProcessPoolExecutor(workers, initializer=signal.signal, initargs=quietly) as pool:
             for found in read_ahead(
                 pool, work, _chunks(source, rows, ranges, workers), 3 * workers
             ):

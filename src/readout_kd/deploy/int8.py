@@ -37,7 +37,8 @@ def write_int8(
         classifier = OnnxClassifier(target, threads=1)
         found = _predictions(classifier, store, saved, "val")
         answers = Answers.from_predictions([found], "val")
-        loss = _points_lost(reference, answers, classifier.about.get("temperature", 1))
+        # A temperature above 1 would make every answer look like a near tie.
+        loss = _points_lost(reference, answers, min(1, classifier.about.get("temperature", 1)))
         log.info("In int8 with %d layers in float, it loses %.1f points.", kept, loss)
         if loss < MAX_LOSS:
             break

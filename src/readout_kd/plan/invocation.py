@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,6 +20,7 @@ from readout_kd.runs.exports import CARD
 from readout_kd.runs.prune import find_unused, superseded_summary
 from readout_kd.util.files import write_json
 from readout_kd.util.names import printable
+from readout_kd.util.progress import HOW_TO_GO_ON
 
 
 class Invocation:
@@ -28,6 +30,7 @@ class Invocation:
         self.jobs = Jobs(experiment, forced)
         self._stages: dict[str, dict[Path, Job]] = {}
         self._arguments_file = self.jobs.root / live.JOBS / "arguments.json"
+        self._succeeded = self._interrupted = False
 
     def stage(self, name: str) -> dict[Path, Job]:
         """The jobs still to do, by their outputs."""
@@ -44,6 +47,9 @@ class Invocation:
         """Called once there is something to do. A dry run never gets here."""
         if not self._stages:
             return
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            with suppress(ValueError):  # Only the main thread may.
+                signal.signal(signal.SIGINT, self._interrupt)
         self._lock = live.claim(self.jobs.root)
         if self._concerns_runs and (restored := arrange(self.jobs.status)):
             print(f"Runs that came back from the store: {restored:,}.", file=sys.stderr)
@@ -55,13 +61,23 @@ class Invocation:
             live.forget_wanted(self.jobs.root)
             if (unused := find_unused()).runs:
                 print(superseded_summary(unused), "`readout-kd prune` lists them.", file=sys.stderr)
-        if "report" in self._stages:
+        self._succeeded = True
+
+    def say_last_words(self) -> None:
+        """At exit, so that they come after Snakemake's own, even if it had nothing to do."""
+        if self._interrupted:
+            print(f"\n{HOW_TO_GO_ON}", file=sys.stderr)
+        elif "report" in self._stages and (self._succeeded or not any(self._stages.values())):
             print(printable("\n".join(["", *self._summary()])), file=sys.stderr)
 
+    def _interrupt(self, *_: object) -> None:
+        self._interrupted = True
+        raise KeyboardInterrupt
+
     def _summary(self) -> Iterator[str]:
-        root = self.jobs.root
-        with suppress(FileNotFoundError):
-            yield (root / products.SUMMARY).read_text(encoding="utf-8")
+        if not (summary := (root := self.jobs.root) / products.SUMMARY).exists():
+            return
+        yield summary.read_text(encoding="utf-8")
         yield f"Report: {root / products.REPORT}"
         if self.jobs.experiment.final:
             folders = [f for f in products.exports_wanted(self.jobs) if (f / CARD).exists()]
