@@ -11,7 +11,7 @@ from benchmarks.harness import CORES
 from readout_kd.util.provenance import processor, software
 
 NEEDS = {
-    **dict.fromkeys(("folds", "few", "unlabelled", "unknown"), "data"),
+    **dict.fromkeys(("folds", "new", "unlabelled", "unknown"), "data"),
     **dict.fromkeys(("latency", "streaming"), "model"),
     "shapes": None,
 }
@@ -24,7 +24,8 @@ def main() -> None:
     parser.add_argument("--model", type=Path, help="a folder that fit wrote")
     parser.add_argument("--held-out", nargs="+", help="by default, each domain in turn")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--minutes", type=float, help="for folds and shapes")
+    parser.add_argument("--minutes", type=float, help="for folds, new and shapes")
+    parser.add_argument("--images", type=int, default=fit_accuracy.FEW, help="of a domain, for new")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep what fit writes")
     given = parser.parse_args()
     for part in given.parts:
@@ -37,7 +38,9 @@ def main() -> None:
         (scratch := (given.keep or Path(folder)).resolve()).mkdir(parents=True, exist_ok=True)
         runners = {
             "folds": lambda: fit_accuracy.folds(data, scratch, seeds, given.minutes),
-            "few": lambda: fit_accuracy.few_images(data, scratch, seeds, held_out),
+            "new": lambda: fit_accuracy.new_domain(
+                data, scratch, seeds, held_out, given.images, given.minutes
+            ),
             "unlabelled": lambda: fit_accuracy.unlabelled(data, scratch, seeds, held_out),
             "unknown": lambda: fit_accuracy.unknown_class(data, scratch, held_out),
             "shapes": lambda: fit_speed.shapes(scratch, given.minutes),

@@ -39,24 +39,25 @@ def folds(data: Path, scratch: Path, seeds: range, minutes: float | None) -> Non
             subprocess.run(command, cwd=out, check=True, capture_output=True)
             test = shuffled(data / domain)[:TEST_IMAGES]
             train = [f for d in domains_of(data) if d != domain for f in shuffled(data / d, seed)]
-            baseline = (
-                _scores(test, frozen_answers(train, test)) if len(train) < BASELINE_IMAGES else ""
-            )
+            baseline = _baseline(train, test)
             spent = json.loads(record.read_bytes())["seconds"]
             kind = "int8" if about(out / export).get("int8") else "float"
             row(seed, f"{seconds:.0f}", domain, spent, kind, _ours(out / export, test), baseline)
 
 
-def few_images(data: Path, scratch: Path, seeds: range, held_out: list[str]) -> None:
+def new_domain(
+    data: Path, scratch: Path, seeds: range, held_out: list[str], images: int, minutes: float | None
+) -> None:
     heading(
-        f"fit on {FEW} images of each other domain: accuracy and balanced accuracy",
+        f"fit on up to {images:,} images of each other domain: accuracy and balanced accuracy",
         *("Seed", "Held out", "Seconds", "Shipped", "Ours", "Baseline"),
         *("Calibration error: without, with", "The card's interval", "For one new domain"),
     )
     for seed in seeds:
         for domain in held_out:
-            train, out = _others(data, domain, seed), scratch / f"few-{domain}{seed}"
-            seconds = timed_fit(linked(train, out / "pictures"), out / "fit", "--seed", seed)
+            train, out = _others(data, domain, seed, images), scratch / f"new-{domain}{seed}"
+            options = ["--seed", seed, *["--minutes", minutes] * bool(minutes)]
+            seconds = timed_fit(linked(train, out / "pictures"), out / "fit", *options)
             test = shuffled(data / domain)[:TEST_IMAGES]
             answers, temperature = (
                 _answers(out / "fit", test),
@@ -69,7 +70,7 @@ def few_images(data: Path, scratch: Path, seeds: range, held_out: list[str]) -> 
             row(
                 *(seed, domain, f"{seconds:.0f}", card.title),
                 f"{answers.accuracy.value:.1f}, {answers.balanced_accuracy.value:.1f}",
-                _scores(test, frozen_answers(train, test)),
+                _baseline(train, test),
                 ", ".join(f"{calibration_error(answers, own):.1f}" for own in (1 / temperature, 1)),
                 card.answers.accuracy,
                 "{:.0f} to {:.0f}".format(*new_domain_interval(card.answers) or (0, 100)),
@@ -114,9 +115,14 @@ def unknown_class(data: Path, scratch: Path, held_out: list[str]) -> None:
             row(domain, f"{seconds:.0f}", unknown, area, threshold, *percents)
 
 
-def _others(data: Path, held_out: str, seed: int) -> list[Path]:
+def _others(data: Path, held_out: str, seed: int, images: int = FEW) -> list[Path]:
     sources = (domain for domain in domains_of(data) if domain != held_out)
-    return [file for domain in sources for file in shuffled(data / domain, seed)[:FEW]]
+    return [file for domain in sources for file in shuffled(data / domain, seed)[:images]]
+
+
+def _baseline(train: list[Path], test: list[Path]) -> str:
+    """Left out where it would take longer than `fit`."""
+    return _scores(test, frozen_answers(train, test)) if len(train) < BASELINE_IMAGES else ""
 
 
 def _ours(model: Path, test: list[Path]) -> str:

@@ -19,7 +19,7 @@ ENOUGH_EPOCHS, MAX_EPOCHS = 4, 40
 TEACHER_COST, LABELLER_COST = 3.7, 6.5
 # As multiples of the time that a training job takes to start: what comes before the first job, and
 # after the last; checking the int8 model on an image; and an image and a class in fitting a head.
-OPENING, CLOSING, INT8_IMAGE, HEAD_CELL = 2.0, 8.0, 4e-3, 1.2e-6
+OPENING, CLOSING, INT8_IMAGE, HEAD_CELL = 1.5, 4.5, 4e-3, 1.2e-6
 
 
 class Machine(NamedTuple):

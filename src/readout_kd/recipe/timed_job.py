@@ -15,7 +15,10 @@ from readout_kd.util.startup import quick_imports
 
 # Of a training step's time. On a GPU it is more, since scoring isn't captured.
 FORWARD_SHARES = {False: 0.45, True: 1.0}
-BATCHES = {False: 12, True: 32}
+BATCHES = {False: 8, True: 32}
+TIMED_STEPS = 5
+# A job also loads its weights, and saves and stores its model.
+START_OVER_IMPORTS = 1.6
 
 
 @plainly
@@ -31,6 +34,7 @@ def main(threads: int, scratch: Path) -> None:
         from readout_kd.train.loop import run_steps
         from readout_kd.train.run import build_method
 
+    start = START_OVER_IMPORTS * (perf_counter() - began)
     torch.set_num_threads(threads)
     gpu = Runtime.plain().on_gpu
     train = Training(
@@ -40,9 +44,10 @@ def main(threads: int, scratch: Path) -> None:
     store, runtime = made_up_store(scratch, 1, IMAGE_SIZE), Runtime.detect(spec, steps=1)
     steps = run_steps(build_method(spec, store, None, runtime), Feed(store, runtime), spec.stream)
     timing.seconds_for(steps, timing.first_steps(runtime), runtime)
-    until_steady, step = perf_counter() - began, timing.seconds_each(steps, runtime)
-    start, image = until_steady - timing.first_steps(runtime) * step, step / BATCHES[gpu]
-    print(json.dumps([max(1, start), image, FORWARD_SHARES[gpu] * image]))
+    # The quickest, since early steps are still slowed by getting their memory.
+    step = min(timing.seconds_for(steps, 1, runtime) for _ in range(TIMED_STEPS))
+    image = step / BATCHES[gpu]
+    print(json.dumps([start, image, FORWARD_SHARES[gpu] * image]))
 
 
 if __name__ == "__main__":
