@@ -72,6 +72,14 @@ def test_a_sample_is_even_and_owes_nothing_to_other_domains(uneven):
     assert set(uneven.sample(rows[uneven.domain_of_row[rows] == 0], 12)) < set(plain)
 
 
+def test_a_small_sample_of_domains_that_are_alike_still_spreads_over_the_classes(tmp_path):
+    write_dataset(tmp_path / "images", classes=[f"c{n}" for n in range(20)], per_class=2)
+    store = make_store(tmp_path / "images", tmp_path / "store")
+    rows = np.arange(len(store.labels))
+    assert len(set(store.labels[store.sample(rows, 20, by_class=True)])) == 20
+    assert len(set(store.labels[store.sample(rows, 20)])) > 10
+
+
 @torch.no_grad()
 def test_a_frozen_student_is_plain_timm_with_scikit_learns_head(uneven, tmp_path):
     spec = pretrained("linear_probe", balance_classes=True)

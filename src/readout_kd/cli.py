@@ -208,7 +208,11 @@ def _reading(levels: str | None, columns: list[str], exclude: list[str]) -> dict
     if unpaired := [column for column in columns if "=" not in column]:
         raise UserError(f"--columns takes ROLE=NAME, such as label=species, not '{unpaired[0]}'.")
     pairs = (column.split("=", 1) for column in columns)
-    named = {role: False if name.lower() == "false" else name for role, name in pairs}
+    # As in a config, a number counts the columns, and `false` says that there is none.
+    named = {
+        role: int(name) if name.isdecimal() else name.lower() != "false" and name
+        for role, name in pairs
+    }
     return read_reading(levels and re.findall(r"\w+", levels), named, exclude)
 
 

@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit, stdtrit
+from scipy.special import stdtrit
 
 from readout_kd.analysis.choice import (
     Choice,
@@ -105,18 +106,16 @@ class Assessment:
 
 
 def new_domain_interval(answers: Answers) -> tuple[float, float] | None:
-    """For one more domain's accuracy: Student's t on the log-odds of the domains' accuracies."""
+    """For one more domain's accuracy: Student's t on the domains' accuracies."""
     if (count := len(answers.by_domain)) < 2:
         return None
-    sizes = np.array([own.images for own in answers.by_domain.values()])
-    right = np.array([own.accuracy.value / 100 for own in answers.by_domain.values()]) * sizes
-    rates = (right + 0.5) / (sizes + 1)
+    scores = [own.accuracy for own in answers.by_domain.values()]
     # Domains that happen to agree are still uncertain by their few images.
-    variance = max(logit(rates).var(ddof=1), np.mean(1 / (sizes * rates * (1 - rates))))
-    quantile = stdtrit(count - 1, (1 + NEW_DOMAIN_CONFIDENCE) / 2)
-    reach = quantile * math.sqrt(variance * (1 + 1 / count))
-    low, high = 100 * expit(logit(rates).mean() + np.array([-reach, reach]))
-    return float(low), float(high)
+    least = fmean((score.high - score.low) / 4 for score in scores)
+    deviation = max(least, stdev(score.value for score in scores))
+    quantile = float(stdtrit(count - 1, (1 + NEW_DOMAIN_CONFIDENCE) / 2))
+    mean, reach = answers.accuracy.value, quantile * deviation * math.sqrt(1 + 1 / count)
+    return max(0, mean - reach), min(100, mean + reach)
 
 
 def assessments(results: Results) -> list[Assessment]:

@@ -12,7 +12,7 @@ from readout_kd.batches.splits import MIN_IMAGES_PER_DOMAIN, SPLITS, Rows, Split
 from readout_kd.errors import UserError
 from readout_kd.spec.declarations import Part
 from readout_kd.spec.settings import Fold
-from readout_kd.util.files import read_versioned, write_text
+from readout_kd.util.files import digest, read_versioned, write_text
 from readout_kd.util.spreadsheet import csv_text
 
 FORMAT = 2
@@ -135,22 +135,24 @@ class ImageStore:
         return rows
 
     def sample(self, rows: Rows, most: int | None, by_class: bool = False) -> Rows:
-        """At most so many, taken in turn from each domain, or from each class of each domain.
+        """At most so many, taken in turn from each domain and, if asked, from each class.
 
         Every run prefers the same rows, so they share the features of a frozen network.
         """
         if most is None or len(rows) <= most:
             return rows
+        rows = rows[np.argsort(self._ranks[rows], kind="stable")]
         cells = self.domain_of_row[rows] * len(self.classes) + by_class * self.labels[rows]
-        order = np.lexsort((self._ranks[rows], cells))
-        turns = np.arange(len(rows)) - np.searchsorted(cells[order], cells[order])
-        return np.sort(rows[order][np.lexsort((self._ranks[rows[order]], turns))[:most]])
+        rows = _in_turn(rows, cells)
+        return np.sort((_in_turn(rows, self.labels[rows]) if by_class else rows)[:most])
 
     @cached_property
-    def _ranks(self) -> Rows:
-        """Each row's place in a shuffle of its own domain."""
-        sizes = np.bincount(self.domain_of_row)
-        return np.concatenate([np.random.default_rng(0).permutation(size) for size in sizes])
+    def _ranks(self) -> NDArray[np.float64]:
+        """A random number for each row, which owes nothing to the other domains."""
+        sizes = zip(self.domains, np.bincount(self.domain_of_row), strict=True)
+        return np.concatenate(
+            [np.random.default_rng(int(digest(name), 16)).random(size) for name, size in sizes]
+        )
 
     def _held_out_rows(self, domain: str, fold: Fold) -> Rows:
         choices = (
@@ -180,3 +182,10 @@ class ImageStore:
             return validation
         index, share = self.domains.index(domain), 0 if len(validation) else fold.validation_share
         return rows[split_groups(self.groups[rows], fold.seed, index, share)[part]]
+
+
+def _in_turn(rows: Rows, kinds: Rows) -> Rows:
+    """The first row of each kind, then the second of each, and so on."""
+    by_kind, turns = np.argsort(kinds, kind="stable"), np.empty_like(rows)
+    turns[by_kind] = np.arange(len(rows)) - np.searchsorted(kinds[by_kind], kinds[by_kind])
+    return rows[np.argsort(turns, kind="stable")]

@@ -91,7 +91,7 @@ class DatasetStatus:
                 return str(description["content"])
         if self.dataset.path is None:
             return str(known[0]["content"]) if known else ""
-        files = self._source.read_content()
+        files = self.source.read_content()
         return str(next((d["content"] for d in known if d.get("files") == files), files))
 
     def prepare(self, workers: int, force: bool = False) -> None:
@@ -101,7 +101,7 @@ class DatasetStatus:
         with exclusive(self.store.parent):
             if force or not self.is_decoded:
                 prepare(
-                    self._source,
+                    self.source,
                     self.experiment.image_size,
                     self.store,
                     workers,
@@ -124,24 +124,24 @@ class DatasetStatus:
         return train.augment.at(train.steps - 1)
 
     @cached_property
-    def _source(self) -> Source:
+    def source(self) -> Source:
         return Source(self.dataset.name, self.path, self.dataset.reading)
 
     @cached_property
     def _source_digest(self) -> str:
         """Changes whenever decoding might give another result, and is found without decoding."""
-        files = self._source.quick_digest if self.dataset.path else "download"
+        files = self.source.quick_digest if self.dataset.path else "download"
         return digest([files, module_digests(preparation_roots(self.dataset.name))])
 
     @cached_property
     def _outline(self) -> dict[str, Any]:
         """Remembered for an archive, since listing a compressed tar reads all of it."""
         path = self.store.parent / "contents.json"
-        is_archive = bool(self._source.container.files)
+        is_archive = bool(self.source.container.files)
         outline = _read(path, partial(read_versioned, version=store.FORMAT)) if is_archive else {}
         if is_archive and outline.get("source") == self._source_digest:
             return outline
-        listing = self._source.listing
+        listing = self.source.listing
         outline = {
             "domains": list(listing.counts),
             "splits": listing.splits,

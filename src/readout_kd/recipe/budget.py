@@ -10,8 +10,8 @@ import numpy as np
 from readout_kd.recipe.settings import Data, Recipe
 
 MAX_FOLDS = 5
-# Fewer domains are held out rather than train on fewer views than this.
-WORTHWHILE_VIEWS = 500
+# Fewer domains are held out rather than train on fewer views than these.
+WORTHWHILE_VIEWS, VIEWS_PER_CLASS = 500, 5
 MIN_VIEWS, MAX_VIEWS = 32, 200_000
 # Passes over the data: that are enough, and beyond which even spare time isn't used.
 ENOUGH_EPOCHS, MAX_EPOCHS = 4, 40
@@ -53,9 +53,10 @@ def plan_recipe(data: Data, machine: Machine, seconds: float, use_all: bool) -> 
         return replace(recipe, views=views[max(0, affordable - 1)])
 
     domains = _in_order_of_holding_out(data)
+    worthwhile = max(WORTHWHILE_VIEWS, VIEWS_PER_CLASS * data.classes)
     for folds in range(min(MAX_FOLDS, len(domains)), -1, -1):
         recipe = largest(Recipe(data, tuple(sorted(domains[:folds])), MIN_VIEWS))
-        if recipe.views >= min(enough, WORTHWHILE_VIEWS) or folds <= 1:
+        if recipe.views >= min(enough, worthwhile) or folds <= 1:
             break
     if not data.unlabelled and (taught := largest(replace(recipe, distils=True))).views >= enough:
         return taught

@@ -64,8 +64,8 @@ def fit(request: Request, out: Path | None = None, cores: int | None = None) -> 
     request = replace(request, data=request.data.resolve(), unlabelled=unlabelled)
     # A mistake in the layout is named before any folder is made.
     dataset = DatasetStatus(experiment := _only_data(request), experiment.datasets[0])
-    if request.data.is_dir():
-        _ = dataset.domains
+    if not out.exists():
+        _ = dataset.source.listing
     with working_in(out):
         memory, data = Memory(), _read_data(request, dataset, cores)
         key = digest([request.minutes, request.seed, asdict(data)])
