@@ -84,7 +84,7 @@ class Assessment:
             weak.sort()
             found += [f"On {name} it is {words}." for _, name, words in weak[:MAX_WEAK_DOMAINS]]
             if others := [name for _, name, _ in weak[MAX_WEAK_DOMAINS:]]:
-                found.append(f"Nor does it clearly beat that class on {some_of(others)}.")
+                found.append(f"Nor does it clearly beat the commonest class on {some_of(others)}.")
         missed = sorted((*own, c) for c, own in answers.recall.items() if own[0] < 50)
         if missed:
             named = [f"{self.classes[c]} ({recall:.0f}% of {n:,})" for recall, n, c in missed]

@@ -40,10 +40,12 @@ def domain_table(found: Assessment) -> Table:
 
 
 def recall_table(found: Assessment, most: int | None = None) -> Table:
-    """The worst classes come first."""
     by_domain = found.answers.by_domain if len(found.answers.by_domain) > 1 else {}
     columns = ["Class", "Images", "Recall", *(found.domains[index] for index in by_domain)]
-    table = _table(found, "recall", f"Recall (%) by class, {found.scope.phrase}", columns)
+    title = (
+        f"Recall (%) {found.scope.phrase}, from the worst of {len(found.answers.recall)} classes"
+    )
+    table = _table(found, "recall", title, columns)
     table.notes.append("Recall is the share of a class's images that get that class.")
     if by_domain:
         table.notes.append("Each domain's number of images is in brackets.")
