@@ -126,6 +126,11 @@ onsuccess:
 
 
 onerror:
+    if {job.rule.name for job in workflow.scheduler.failed} == {"export_model"}:
+        # The report waits for the final models' exports, but it must say what diverged.
+        from readout_kd.analysis.report import write_report
+
+        plainly(write_report)(settings)
     for job in workflow.scheduler.failed:
         for path in job.log:
             print(f"Failed: {last_error(Path(path))}", file=sys.stderr)

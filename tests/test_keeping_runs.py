@@ -72,6 +72,7 @@ def test_a_smoke_test_a_diverging_edit_and_another_dataset_replace_nothing(expor
     other = [{"name": CONFIG["datasets"][0]["name"], "path": "other"}]
     project.run(fails=True, **FINAL, train=CONFIG["train"] | {"lr": 1e30})
     assert not project.files("export/**/*")
+    assert "Training diverged" in (project.results / "report.html").read_text()
     assert trained(project.run(**FINAL, datasets=other)) == 2
     assert "nut" in next(project.results.glob("export/*/*/README.md")).read_text()
 

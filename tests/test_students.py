@@ -42,7 +42,7 @@ def test_a_student_with_readouts_exports_without_them(larger, model, tmp_path, m
     teacher = run.train_run(make_spec(role="teacher", size=32, steps=1), larger, tmp_path / "t")
     monkeypatch.setattr(run.TeacherCache, "read", lambda _: random_teacher(spec, larger))
     run.train_run(spec, larger, tmp_path, teacher=teacher, teacher_outputs=tmp_path)
-    export_model(tmp_path / "model.safetensors", {}, tmp_path / "export")
+    export_model(tmp_path / "model.safetensors", tmp_path / "export", {})
     saved = np.load(tmp_path / "predictions.npz")
     assert saved["test_readouts"].shape[1] == 4
     exported = OnnxClassifier(tmp_path / "export/model.onnx")

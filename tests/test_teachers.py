@@ -170,7 +170,7 @@ def test_each_image_is_embedded_once(store, monkeypatch, tmp_path):
     assert sum(embedded(replace(spec, fold=fold)) for fold in folds) == total
     assert embedded(frozen_spec("linear_probe", "backbone.safetensors", c=(1.0,))) == 0
 
-    damaged = next(Path("resources/features").glob("*/images-*"))
+    damaged = next(Path("resources/features").glob("*/images-0.*"))
     damaged.write_bytes(damaged.read_bytes()[:-9])
     assert embedded(spec) == total / len(DOMAINS)
     assert embedded(replace(spec, max_size=12)) == total

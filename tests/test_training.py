@@ -23,12 +23,12 @@ from support import (
 )
 from torchvision.transforms.v2.functional import resize
 
+import readout_kd
 from readout_kd.batches.augment import training_images
 from readout_kd.batches.feed import Feed
 from readout_kd.batches.stream import Stream
 from readout_kd.batches.teacher_cache import TeacherCache
 from readout_kd.datasets.source import Source
-from readout_kd.deploy.predict import open_classifier, predict_files
 from readout_kd.errors import UserError
 from readout_kd.methods.base import Batch
 from readout_kd.plan.selection import describe_selection
@@ -319,5 +319,5 @@ def test_a_teacher_with_a_max_size_sees_shrunk_views_everywhere(store, tmp_path)
 
     saved, samples = np.load(tmp_path / "predictions.npz"), Source("x", images).listing.samples
     files = [images / samples[row].name for row in saved["test_row"]]
-    found = [one.probability for one in predict_files(open_classifier(tmp_path), files)]
+    found = readout_kd.load(tmp_path).predict(files)["probability"]
     np.testing.assert_allclose(found, softmax(saved["test_logits"], 1).max(1), atol=1e-3)

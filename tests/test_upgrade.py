@@ -11,7 +11,7 @@ import yaml
 from project import CHECKOUT, Project, trained
 
 RELEASE = "bdeebd3"
-WEIGHTS = ("**/model.safetensors", "**/model.onnx", "**/predictions.npz", "**/history.csv")
+WEIGHTS = ("**/model.safetensors", "**/predictions.npz", "**/history.csv")
 
 
 @pytest.fixture(scope="module")
@@ -49,9 +49,12 @@ def test_it_opens_whole_and_a_new_seed_trains_only_itself(released, tmp_path):
     output = project.run(**config, seeds=[0, 1])
     assert trained(output) == 4
     assert {*re.findall(r"output: .*/(seed\d)/.*run.json", output)} == {"seed1"}
-    assert "rule export_model" not in output
     assert project.files(*WEIGHTS).items() >= files.items()
-    assert predictions(project) == predictions(released)
+    # The final model is exported again, with calibrated probabilities. The old export is kept.
+    before, after = (re.sub(r",[\d.]+\n", "\n", predictions(p)) for p in (released, project))
+    assert before == after
+    kept = {path.read_bytes() for path in project.folder.glob("results/_runs/exports/*/*.onnx")}
+    assert kept > {path.read_bytes() for path in released.results.glob("export/**/*.onnx")}
 
     # Its runs are in the store now, with the digests that catch an edit.
     assert len(list(project.folder.glob("results/_runs/*/*/run.json"))) == 12

@@ -10,7 +10,6 @@ from readout_kd.analysis.calibration import fit_temperature
 from readout_kd.analysis.metrics import Answers
 from readout_kd.analysis.results import Results, Series
 from readout_kd.analysis.scope import Scope
-from readout_kd.errors import UserError
 from readout_kd.plan.grid import TeacherFold
 from readout_kd.plan.products import export_basis
 from readout_kd.spec.entries import takes_unlabelled
@@ -77,11 +76,10 @@ def export_choice(results: Results, folder: Path) -> Choice | None:
 def write_choice(results: Results, folder: Path, path: Path) -> None:
     """For the export job, which needs no more of the results than this."""
     fold, choice = results.plan.exports[folder][0].fold, export_choice(results, folder)
-    if choice is None or (run := results.run(choice.series, fold)) is None:
-        raise UserError(f"There is no model to export to {folder}: its training diverged.")
+    run = choice and results.run(choice.series, fold)
     chosen = {
-        "run": str(results.plan.folder(run.settings) / RECORD),
-        "temperature": choice.temperature,
+        "trials": [str(results.plan.folder(run.settings) / RECORD)] if run else [],
+        "temperature": choice and choice.temperature,
         "basis": export_basis(results.plan, results.records, folder),
     }
     write_json(path, chosen)

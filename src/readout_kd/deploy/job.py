@@ -20,7 +20,7 @@ def export_job(arguments: dict[str, Any], folder: Path) -> None:
     for name in (CARD, *OPTIONAL_FILES):  # They describe the model that was here before.
         (folder / name).unlink(missing_ok=True)
     choice = json.loads(Path(arguments["choice"]).read_bytes()) if "choice" in arguments else {}
-    trials = map(Path, [choice["run"]] if choice else arguments["trials"])
+    trials = map(Path, (choice or arguments)["trials"])
     records = {path.parent: RunRecord.read(path) for path in trials}
     if (best := best_by_validation(records.values())) is None:
         raise UserError(f"There is no model to export to {folder}: its training diverged.")

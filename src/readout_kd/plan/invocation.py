@@ -30,7 +30,7 @@ class Invocation:
         self.jobs = Jobs(experiment, forced)
         self._stages: dict[str, dict[Path, Job]] = {}
         self._arguments_file = self.jobs.root / live.JOBS / "arguments.json"
-        self._succeeded = self._interrupted = False
+        self._started = self._succeeded = self._interrupted = False
 
     def stage(self, name: str) -> dict[Path, Job]:
         """The jobs still to do, by their outputs."""
@@ -47,6 +47,7 @@ class Invocation:
         """Called once there is something to do. A dry run never gets here."""
         if not self._stages:
             return
+        self._started = True
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             with suppress(ValueError):  # Only the main thread may.
                 signal.signal(signal.SIGINT, self._interrupt)
@@ -67,8 +68,12 @@ class Invocation:
         """At exit, so that they come after Snakemake's own, even if it had nothing to do."""
         if self._interrupted:
             print(f"\n{HOW_TO_GO_ON}", file=sys.stderr)
-        elif "report" in self._stages and (self._succeeded or not any(self._stages.values())):
+        elif "report" in self._stages and (self._succeeded or self._had_nothing_to_do):
             print(printable("\n".join(["", *self._summary()])), file=sys.stderr)
+
+    @property
+    def _had_nothing_to_do(self) -> bool:
+        return not (self._started or self._stages["report"])
 
     def _interrupt(self, *_: object) -> None:
         self._interrupted = True
