@@ -172,7 +172,8 @@ def test_each_image_is_embedded_once(store, monkeypatch, tmp_path):
 
     damaged = next(Path("resources/features").glob("*/images-0.*"))
     damaged.write_bytes(damaged.read_bytes()[:-9])
-    assert embedded(spec) == total / len(DOMAINS)
+    # Its head is kept too, so only the validation images of that file are needed again.
+    assert embedded(spec) == int(0.2 * total / len(DOMAINS))
     assert embedded(replace(spec, max_size=12)) == total
     larger = make_store(store.folder.parent / "images", tmp_path / "larger", size=24)
     assert embedded(replace(spec, image_size=24, max_size=16), larger) == total

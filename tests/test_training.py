@@ -51,7 +51,7 @@ def train_fold(store, root, **train):
         for name in ALGORITHMS
     }
     teacher = best_by_validation(records.values())
-    for name in METHODS.keys() - ALGORITHMS.keys():
+    for name in METHODS.keys() - {*ALGORITHMS, "pseudo_label"}:  # That one trains on no fold.
         spec = make_spec(name, **train)
         outputs = root / f"{spec.stream.part}.safetensors" if METHODS[name].distils else None
         if outputs and not outputs.exists():
