@@ -1,7 +1,7 @@
 """The time of `fit` on inputs of every shape, and the latency and memory of using its export."""
 
-import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -19,6 +19,12 @@ from readout_kd.deploy.predict import model_file
 SHAPES = ((30, 1, 2), (25_000, 20, 345))
 TURNS, CALLS = 20, 5
 STREAMED = 100_000
+# A process starts with its parent's peak, so the command needs a small parent.
+PEAK_KB = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def shapes(scratch: Path, minutes: float | None) -> None:
@@ -65,7 +71,5 @@ def streaming(model: Path, classes: list[str], scratch: Path) -> None:
     heading(f"{STREAMED:,} images", "Command", "Seconds", "Peak MB")
     for name in ("predict", "evaluate"):
         began, command = time.perf_counter(), [*COMMAND, name, model, scratch / "many"]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
-        row(name, f"{time.perf_counter() - began:.0f}", usage.ru_maxrss // 1024)
+        peak = int(subprocess.check_output([sys.executable, "-c", PEAK_KB, *command]))
+        row(name, f"{time.perf_counter() - began:.0f}", peak // 1024)
