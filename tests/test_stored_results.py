@@ -38,13 +38,9 @@ def test_the_report_says_that_other_code_made_them(results):
     assert "40 of these 40 runs were made by other code" in results.status.notices[0]
 
 
-@pytest.mark.parametrize(
-    "files", [["baselines-quick"], ["best-cpu"], ["equal-time"], ["best-cpu", "ingredients"]]
-)
-def test_those_in_later_formats_are_of_the_shipped_configs(files, monkeypatch):
-    config = {"name": files[-1]}
-    for name in files:
-        config |= yaml.safe_load((CHECKOUT / f"config/{name}.yaml").read_text())
+@pytest.mark.parametrize("name", ["best-cpu", "pacs-claims"])
+def test_those_in_later_formats_are_of_the_shipped_configs(name, monkeypatch):
+    config = {"name": name} | yaml.safe_load((CHECKOUT / f"config/{name}.yaml").read_text())
     monkeypatch.chdir(CHECKOUT)
     results = Results(read_experiment(config))
     assert results.records
