@@ -1,5 +1,5 @@
 # The paper's claims and our controls on all of PACS, at reduced scale: 300 runs, which take about
-# 90 minutes on two cores with bf16. It can't show what longer training on larger images does.
+# two hours on two cores with bf16. It can't show what longer training on larger images does.
 name: pacs-claims
 datasets: [pacs]
 # Fixed beforehand. Adding seeds after looking at the verdicts makes them wrong more often.
