@@ -61,7 +61,11 @@ class Assessment:
         counted = f"These figures are from {answers.images:,} images"
         if self.scope is Scope.NEW_DOMAIN:
             counted += f" of {some_of(domains)}"
-            counted += ", each scored by a model that never saw its domain" * self.is_estimate
+        if self.is_estimate:
+            counted += (
+                ", each scored by a model that never saw its domain. Their intervals cover only "
+                "chance in those images, and not the difference that another domain makes"
+            )
         return [
             f"Balanced accuracy, in which each class counts equally: {answers.balanced_accuracy}.",
             f"Always answering '{self.classes[label]}', the commonest class, scores "
