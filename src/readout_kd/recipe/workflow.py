@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 from tqdm import tqdm
 
@@ -49,7 +51,10 @@ def _shares_done(lines: Iterable[str], costs: dict[str, float]) -> Iterator[floa
 def _show(shares: Iterable[float], wanted: bool) -> None:
     layout, began, printed = "{percentage:3.0f}% |{bar}| {elapsed}", monotonic(), 0
     hidden = not (wanted and sys.stdout.isatty())
-    with tqdm(total=1, bar_format=layout, file=sys.stdout, leave=False, disable=hidden) as bar:
+    # tqdm would draw nothing on a terminal that gives its size as zero, as a container's may.
+    columns, rows = shutil.get_terminal_size()
+    style: dict[str, Any] = {"bar_format": layout, "ncols": columns - 1, "nrows": rows}
+    with tqdm(total=1, file=sys.stdout, leave=False, disable=hidden, **style) as bar:
         for share in shares:
             bar.update(share - bar.n)
             if hidden and int(share * LINES_WITHOUT_A_TERMINAL) > printed:
