@@ -5,13 +5,14 @@ import tempfile
 from pathlib import Path
 
 import readout_kd
-from benchmarks import fit_accuracy, fit_speed
-from benchmarks.fitted import domains_of
+from benchmarks import fit_accuracy, fit_ingredients, fit_speed
+from benchmarks.fitted import FEW, domains_of
 from benchmarks.harness import CORES
 from readout_kd.util.provenance import processor, software
 
 NEEDS = {
     **dict.fromkeys(("folds", "new", "unlabelled", "unknown"), "data"),
+    **dict.fromkeys(("ingredients", "networks"), "data"),
     **dict.fromkeys(("latency", "streaming"), "model"),
     "shapes": None,
 }
@@ -24,8 +25,10 @@ def main() -> None:
     parser.add_argument("--model", type=Path, help="a folder that fit wrote")
     parser.add_argument("--held-out", nargs="+", help="by default, each domain in turn")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--minutes", type=float, help="for folds, new and shapes")
-    parser.add_argument("--images", type=int, default=fit_accuracy.FEW, help="of a domain, for new")
+    parser.add_argument("--minutes", type=float, help="for folds, new, networks and shapes")
+    without = [*fit_ingredients.WITHOUT]
+    parser.add_argument("--without", nargs="+", choices=without, default=without)
+    parser.add_argument("--images", type=int, default=FEW, help="of a domain, for new, networks")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep what fit writes")
     given = parser.parse_args()
     for part in given.parts:
@@ -43,6 +46,12 @@ def main() -> None:
             ),
             "unlabelled": lambda: fit_accuracy.unlabelled(data, scratch, seeds, held_out),
             "unknown": lambda: fit_accuracy.unknown_class(data, scratch, held_out),
+            "ingredients": lambda: fit_ingredients.ingredients(
+                data, scratch, seeds, held_out, given.without
+            ),
+            "networks": lambda: fit_ingredients.networks(
+                data, scratch, held_out, given.images, given.minutes
+            ),
             "shapes": lambda: fit_speed.shapes(scratch, given.minutes),
             "latency": lambda: fit_speed.latency(given.model, scratch),
             "streaming": lambda: fit_speed.streaming(

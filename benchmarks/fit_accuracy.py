@@ -1,25 +1,27 @@
 """The accuracy of `fit`'s exports on domains that they never saw, beside the frozen baseline."""
 
 import json
-import subprocess
-from contextlib import chdir
+import time
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
 import readout_kd
+from benchmarks import fitted
 from benchmarks.baseline.frozen import frozen_answers
-from benchmarks.fitted import COMMAND, TEST_IMAGES, about, domains_of, linked, shuffled, timed_fit
+from benchmarks.fitted import TEST_IMAGES, domains_of, linked, others, shuffled, timed_fit
 from benchmarks.harness import heading, row
 from readout_kd.analysis.assessment import assessments, new_domain_interval
 from readout_kd.analysis.calibration import calibration_error
 from readout_kd.analysis.metrics import Answers
-from readout_kd.analysis.results import Results
-from readout_kd.config.experiment import read_experiment
-from readout_kd.config.files import read_settings
+from readout_kd.recipe.settings import Recipe
 
-FEW, UNLABELLED, BASELINE_IMAGES = 100, 300, 3000
+UNLABELLED, UNLABELLED_VIEWS = 300, 640
+# The most images that the baseline learns from. With more it would take longer than `fit`.
+BASELINE_IMAGES = 2400
 
 
 def folds(data: Path, scratch: Path, seeds: range, minutes: float | None) -> None:
@@ -29,20 +31,19 @@ def folds(data: Path, scratch: Path, seeds: range, minutes: float | None) -> Non
         *("Seed", "fit's seconds", "Held out", "The fold's seconds", "Export", "Ours", "Baseline"),
     )
     for seed in seeds:
-        out = scratch / f"folds{seed}"
-        seconds = timed_fit(data, out, "--seed", seed, *["--minutes", minutes] * bool(minutes))
-        for record in sorted(out.glob("results/fit/students/*/[!_]*/*/fine-tuned/run.json")):
-            domain = record.parents[2].name
-            export = Path("results/fit/export", *record.parts[-5:-1])
-            command = [*COMMAND, "run", export / "config.json", "--cores", "1"]
-            command += ["--configfile", "config.yaml"]
-            subprocess.run(command, cwd=out, check=True, capture_output=True)
+        out = scratch / f"folds-{data.name}{seed}"
+        seconds = timed_fit(data, out, seed, minutes)
+        records = sorted(out.glob("results/fit/students/*/[!_]*/*/fine-tuned/run.json"))
+        exports = [Path("results/fit/export", *record.parts[-5:-1]) for record in records]
+        fitted.run_config(out, None, *(export / "config.json" for export in exports))
+        for record, export in zip(records, exports, strict=True):
+            domain, spent = record.parents[2].name, json.loads(record.read_bytes())["seconds"]
             test = shuffled(data / domain)[:TEST_IMAGES]
-            train = [f for d in domains_of(data) if d != domain for f in shuffled(data / d, seed)]
-            baseline = _baseline(train, test)
-            spent = json.loads(record.read_bytes())["seconds"]
-            kind = "int8" if about(out / export).get("int8") else "float"
-            row(seed, f"{seconds:.0f}", domain, spent, kind, _ours(out / export, test), baseline)
+            row(
+                *(seed, f"{seconds:.0f}", domain, f"{spent:.0f}", fitted.precision(out / export)),
+                fitted.model_scores(out / export, test),
+                _baseline(data, domain, 0, BASELINE_IMAGES, test),
+            )
 
 
 def new_domain(
@@ -53,44 +54,54 @@ def new_domain(
         *("Seed", "Held out", "Seconds", "Shipped", "Ours", "Baseline"),
         *("Calibration error: without, with", "The card's interval", "For one new domain"),
     )
-    for seed in seeds:
-        for domain in held_out:
-            train, out = _others(data, domain, seed, images), scratch / f"new-{domain}{seed}"
-            options = ["--seed", seed, *["--minutes", minutes] * bool(minutes)]
-            seconds = timed_fit(linked(train, out / "pictures"), out / "fit", *options)
-            test = shuffled(data / domain)[:TEST_IMAGES]
-            answers, temperature = (
-                _answers(out / "fit", test),
-                about(out / "fit/model")["temperature"],
-            )
-            with chdir(out / "fit"):
-                (card,) = assessments(
-                    Results(read_experiment(read_settings([Path("config.yaml")])))
-                )
-            row(
-                *(seed, domain, f"{seconds:.0f}", card.title),
-                f"{answers.accuracy.value:.1f}, {answers.balanced_accuracy.value:.1f}",
-                _baseline(train, test),
-                ", ".join(f"{calibration_error(answers, own):.1f}" for own in (1 / temperature, 1)),
-                card.answers.accuracy,
-                "{:.0f} to {:.0f}".format(*new_domain_interval(card.answers) or (0, 100)),
-            )
+    for seed, domain in product(seeds, held_out):
+        out, seconds = fit_without(data, domain, scratch, seed, images, minutes)
+        test = shuffled(data / domain)[:TEST_IMAGES]
+        answers, temperature = _answers(out, test), fitted.about(out / "model")["temperature"]
+        with fitted.results_in(out) as results:
+            (card,) = assessments(results)
+        row(
+            *(seed, domain, f"{seconds:.0f}", f"{card.title}, {fitted.precision(out / 'model')}"),
+            f"{answers.accuracy.value:.1f}, {answers.balanced_accuracy.value:.1f}",
+            _baseline(data, domain, seed, images, test),
+            ", ".join(f"{calibration_error(answers, own):.1f}" for own in (1 / temperature, 1)),
+            card.answers.accuracy,
+            "{:.0f} to {:.0f}".format(*new_domain_interval(card.answers) or (0, 100)),
+        )
+
+
+def fit_without(
+    data: Path, domain: str, scratch: Path, seed: int, images: int, minutes: float | None
+) -> tuple[Path, float]:
+    """The folder that `fit` wrote, and its seconds."""
+    out = scratch / f"new-{domain}{seed}"
+    pictures = linked(others(data, domain, seed, images), out / "pictures")
+    return out / "fit", timed_fit(pictures, out / "fit", seed, minutes)
 
 
 def unlabelled(data: Path, scratch: Path, seeds: range, held_out: list[str]) -> None:
+    """Of `fit`'s config, only the student that has those images. The runs share their features."""
     heading(
-        f"fit on {FEW} images of each other domain, and {UNLABELLED} unlabelled of the new one",
-        *("Seed", "Held out", "Seconds", "Used them", "Accuracy, balanced accuracy"),
+        f"The recipe on the other domains, with {UNLABELLED} unlabelled images of the new one",
+        *("Seed", "Held out", "Seconds", "Export", "Accuracy, balanced accuracy"),
     )
-    for seed in seeds:
-        for domain in held_out:
-            out, files = scratch / f"unlabelled-{domain}{seed}", shuffled(data / domain)
-            given = linked(files[-UNLABELLED:], out / "new")
-            train = linked(_others(data, domain, seed), out / "pictures")
-            seconds = timed_fit(train, out / "fit", "--seed", seed, "--unlabelled", given)
-            used = "had_unlabelled_images" in about(out / "fit/model")
-            test = files[:-UNLABELLED][:TEST_IMAGES]
-            row(seed, domain, f"{seconds:.0f}", used, _ours(out / "fit", test))
+    whole, out = fitted.described(data), scratch / "unlabelled"
+    for seed, domain in product(seeds, held_out):
+        files, name = shuffled(data / domain, seed), f"{domain}{seed}"
+        given = replace(
+            whole,
+            entry=whole.entry | {"sources": [other for other in whole.sizes if other != domain]},
+            unlabelled=str(linked(files[-UNLABELLED:], out / "images" / name)),
+            unlabelled_images=UNLABELLED,
+        )
+        config = Recipe(given, (domain,), UNLABELLED_VIEWS).config(seed, threads=1)
+        config["methods"] = [own for own in config["methods"] if own["method"] == "pseudo_label"]
+        export, began = Path("results", name, "export/pictures/best"), time.perf_counter()
+        fitted.run_config(out, config | {"name": name}, export / "config.json")
+        row(
+            *(seed, domain, f"{time.perf_counter() - began:.0f}", fitted.precision(out / export)),
+            fitted.model_scores(out / export, files[:-UNLABELLED][:TEST_IMAGES]),
+        )
 
 
 def unknown_class(data: Path, scratch: Path, held_out: list[str]) -> None:
@@ -102,8 +113,8 @@ def unknown_class(data: Path, scratch: Path, held_out: list[str]) -> None:
     )
     for domain in held_out:
         unknown, out = domains_of(data / domain)[-1], scratch / f"unknown-{domain}"
-        train = [file for file in _others(data, domain, 0) if file.parent.name != unknown]
-        seconds = timed_fit(linked(train, out / "pictures"), out / "fit", "--minutes", 2)
+        train = [file for file in others(data, domain, 0) if file.parent.name != unknown]
+        seconds = timed_fit(linked(train, out / "pictures"), out / "fit", minutes=2)
         test = shuffled(data / domain)[:TEST_IMAGES]
         found, labels = readout_kd.load(out / "fit").predict(test), [f.parent.name for f in test]
         known, right = np.array(labels) != unknown, found["class"] == labels
@@ -115,24 +126,9 @@ def unknown_class(data: Path, scratch: Path, held_out: list[str]) -> None:
             row(domain, f"{seconds:.0f}", unknown, area, threshold, *percents)
 
 
-def _others(data: Path, held_out: str, seed: int, images: int = FEW) -> list[Path]:
-    sources = (domain for domain in domains_of(data) if domain != held_out)
-    return [file for domain in sources for file in shuffled(data / domain, seed)[:images]]
-
-
-def _baseline(train: list[Path], test: list[Path]) -> str:
-    """Left out where it would take longer than `fit`."""
-    return _scores(test, frozen_answers(train, test)) if len(train) < BASELINE_IMAGES else ""
-
-
-def _ours(model: Path, test: list[Path]) -> str:
-    return _scores(test, list(readout_kd.load(model).predict(test)["class"]))
-
-
-def _scores(test: list[Path], answers: list[str]) -> str:
-    labels = [file.parent.name for file in test]
-    found = (score(labels, answers) for score in (accuracy_score, balanced_accuracy_score))
-    return ", ".join(f"{100 * own:.1f}" for own in found)
+def _baseline(data: Path, held_out: str, seed: int, images: int, test: list[Path]) -> str:
+    each = min(images, BASELINE_IMAGES // (len(domains_of(data)) - 1))
+    return fitted.scores(test, frozen_answers(others(data, held_out, seed, each), test))
 
 
 def _answers(path: Path, test: list[Path]) -> Answers:

@@ -14,6 +14,7 @@ from benchmarks.fitted import COMMAND, timed_fit
 from benchmarks.harness import heading, row, write_photos
 from readout_kd.deploy.onnx_classifier import onnxruntime
 from readout_kd.deploy.predict import model_file
+from readout_kd.recipe.settings import IMAGE_SIZE, TEACHER
 
 # Images, domains and classes.
 SHAPES = ((30, 1, 2), (25_000, 20, 345))
@@ -33,8 +34,7 @@ def shapes(scratch: Path, minutes: float | None) -> None:
         data = write_photos(
             scratch / f"{images}", [images // domains] * domains, classes, (256, 192)
         )
-        options = ["--minutes", minutes] * bool(minutes)
-        times = (timed_fit(data, scratch / f"{images}-fit", *options) for _ in range(2))
+        times = (timed_fit(data, scratch / f"{images}-fit", minutes=minutes) for _ in range(2))
         row(images, domains, classes, minutes or "", *(f"{seconds:.0f}" for seconds in times))
 
 
@@ -43,6 +43,7 @@ def latency(model: Path, scratch: Path) -> None:
     plain = {
         "ResNet-18 at 224 px": (timm.create_model("resnet18").eval(), 224),
         "DINOv2-S at 168 px": (frozen.network(), frozen.SIZE),
+        "The teacher": (timm.create_model(TEACHER, img_size=IMAGE_SIZE).eval(), IMAGE_SIZE),
     }
     for number, (name, (network, size)) in enumerate(plain.items()):
         files[name], example = scratch / f"{number}.onnx", (torch.zeros(1, 3, size, size),)
