@@ -177,10 +177,18 @@ def test_any_data_and_budget_give_a_valid_config_that_fits_the_budget(seed):
         Machine(int(rng.integers(1, 7)), 1, 3, train, train / 2),
         rng.uniform(120, 1800),
     )
-    recipe = plan_recipe(data, machine, seconds, use_all=True)
+    recipe = plan_recipe(data, machine, seconds, asked_for=True)
     expected = expected_seconds(recipe, machine)
     assert expected <= seconds or recipe.views == MIN_VIEWS
     assert expected > 0.85 * seconds or recipe.views >= min(200_000, 40 * sum(sizes.values()))
     plan = Plan(read_experiment(recipe.config(0, 1)), {"x": list(sizes)})
     assert bool(plan.held_out["x"]) == (len(sizes) > 1)
     assert any(run.fold.held_out is None for run in plan.runs)
+
+
+@pytest.mark.parametrize("train", [0.001, 0.04, 0.5])
+def test_by_default_a_slow_machine_takes_longer_and_holds_out_as_many_domains(train):
+    sizes = dict.fromkeys("abc", 100)
+    data, machine = Data({}, sizes, sizes, 7), Machine(2, 1, 5, train, train / 2)
+    recipe = plan_recipe(data, machine, 150, asked_for=False)
+    assert recipe.held_out == ("a", "b", "c") and recipe.views >= 500

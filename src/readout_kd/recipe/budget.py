@@ -10,7 +10,7 @@ import numpy as np
 from readout_kd.recipe.settings import Data, Recipe
 
 MAX_FOLDS = 5
-# Fewer domains are held out rather than train on fewer views than these.
+# Rather than train on fewer views than these, more time is taken or fewer domains are held out.
 WORTHWHILE_VIEWS, VIEWS_PER_CLASS = 500, 5
 MIN_VIEWS, MAX_VIEWS = 32, 200_000
 # Passes over the data: that are enough, and beyond which even spare time isn't used.
@@ -38,25 +38,28 @@ def default_minutes(data: Data) -> float:
     return float(minutes * (2.5 if data.unlabelled else 1))
 
 
-def plan_recipe(data: Data, machine: Machine, seconds: float, use_all: bool) -> Recipe:
-    """With `use_all`, time that is left over goes to longer training."""
+def plan_recipe(data: Data, machine: Machine, seconds: float, asked_for: bool) -> Recipe:
+    """A time that was `asked_for` is used up and kept to. The default one yields to the folds."""
     images = sum(data.trainable.values())
     enough, most = (
         min(MAX_VIEWS, max(200, epochs * images)) for epochs in (ENOUGH_EPOCHS, MAX_EPOCHS)
     )
 
     def largest(recipe: Recipe) -> Recipe:
-        views = range(MIN_VIEWS, (most if use_all else enough) + 1)
+        views = range(MIN_VIEWS, (most if asked_for else enough) + 1)
         affordable = bisect_right(
             views, seconds, key=lambda own: expected_seconds(replace(recipe, views=own), machine)
         )
         return replace(recipe, views=views[max(0, affordable - 1)])
 
     domains = _in_order_of_holding_out(data)
-    worthwhile = max(WORTHWHILE_VIEWS, VIEWS_PER_CLASS * data.classes)
+    worthwhile = min(enough, max(WORTHWHILE_VIEWS, VIEWS_PER_CLASS * data.classes))
     for folds in range(min(MAX_FOLDS, len(domains)), -1, -1):
         recipe = largest(Recipe(data, tuple(sorted(domains[:folds])), MIN_VIEWS))
-        if recipe.views >= min(enough, worthwhile) or folds <= 1:
+        if not asked_for:
+            # An estimate from only the easiest domain would look as good as any other.
+            recipe = replace(recipe, views=max(recipe.views, worthwhile))
+        if recipe.views >= worthwhile or folds <= 1:
             break
     if not data.unlabelled and (taught := largest(replace(recipe, distils=True))).views >= enough:
         return taught

@@ -142,7 +142,7 @@ def _plan(request: Request, data: Data, cores: int, spent: float) -> tuple[dict[
     began, machine = monotonic(), measure_machine(data, cores)
     budget = 60 * request.minutes - spent if request.minutes else 60 * default_minutes(data)
     budget -= monotonic() - began
-    recipe = plan_recipe(data, machine, budget, use_all=request.minutes is not None)
+    recipe = plan_recipe(data, machine, budget, asked_for=request.minutes is not None)
     config = recipe.config(request.seed, machine.threads)
     everything = Jobs(read_experiment(config), forced=lambda rule, _: rule.startswith("train_"))
     return config, expected_seconds(recipe, machine) / sum(_costs_left(everything).values())
