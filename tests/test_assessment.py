@@ -3,6 +3,7 @@
 import csv
 import re
 from dataclasses import replace
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from synthetic import write_results
 
 from readout_kd.analysis import report
 from readout_kd.analysis.assessment import assessments
+from readout_kd.analysis.choice import export_choice
 from readout_kd.analysis.results import Results
 from readout_kd.config.experiment import read_experiment
 from readout_kd.spec.records import RunRecord
@@ -77,6 +79,17 @@ def test_the_frozen_model_is_shipped_where_fine_tuning_hurts_a_new_domain(lead, 
     found = assessed(experiment(skill))
     assert found.series.label == chosen
     assert "help" in found.caveats[0]
+
+
+@pytest.mark.parametrize("methods", [*permutations(["erm", "kd", "linear_probe"])])
+def test_a_tie_goes_to_the_first_entry_in_both_the_export_and_the_report(methods):
+    teachers = [{"model": name, "algorithms": "erm"} for name in ("resnet50", "resnet34")]
+    config = experiment(
+        lambda spec, _: 1 + (spec.method != "erm"), methods=[*methods], teachers=teachers
+    )
+    exported = export_choice(Results(read_experiment(config)), ROOT / "export/mine/best").series
+    assert exported == assessed(config).series
+    assert exported.label == next(name for name in methods if name != "erm")
 
 
 @pytest.mark.parametrize("domains", ["a", "abc"])

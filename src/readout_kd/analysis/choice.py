@@ -51,6 +51,7 @@ def choose(results: Results, dataset: str, candidates: list[Series]) -> Choice |
     No score shows what unlabelled images add. An entry that has them wins unless its teacher,
     which labels them, is clearly worse than the best of the others.
     """
+    candidates = _in_config_order(results, candidates)
     if results.experiment.final:
         candidates = [s for s in candidates if results.run(s, results.plan.final_fold(dataset))]
     adapted = [series for series in candidates if takes_unlabelled(results.method(series))]
@@ -90,6 +91,13 @@ def final_teacher(results: Results, teacher: str, dataset: str) -> Series | None
     teacher_fold = TeacherFold(results.plan.final_fold(dataset), teacher)
     winner = teacher_fold in results.plan.candidates and results.status.winner(teacher_fold)
     return Series("teacher", winner.settings.label, teacher) if winner else None
+
+
+def _in_config_order(results: Results, among: list[Series]) -> list[Series]:
+    """Order settles near ties, and the export and the report must settle them alike."""
+    labels = [entry.label for entry in results.experiment.methods]
+    teachers = [None, *results.teachers]
+    return sorted(among, key=lambda own: (labels.index(own.label), teachers.index(own.teacher)))
 
 
 def _deciding_answers(results: Results, series: Series, dataset: str) -> Answers | None:
@@ -132,7 +140,7 @@ def _adapted(results: Results, dataset: str, series: Series, among: int) -> Choi
     scored = series
     if results.scope(dataset) is Scope.NEW_DOMAIN:
         alike = [s for s in students(results) if results.method(s) not in FROZEN and s != series]
-        scored, _ = _best(results, dataset, alike) or (series, None)
+        scored, _ = _best(results, dataset, _in_config_order(results, alike)) or (series, None)
     by_validation = chooses_by_validation(results, dataset)
     answers = _deciding_answers(results, series if by_validation else scored, dataset)
     return Choice(series, scored, fit_temperature(answers) if answers else 1, among)
