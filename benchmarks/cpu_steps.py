@@ -34,7 +34,7 @@ def other_models(inputs: Inputs) -> None:
 
 def dinov2(inputs: Inputs) -> None:
     """With every layer training, so that both sides do the same arithmetic."""
-    _compare(inputs, "The student of fit", [DINOV2], turns=4)
+    _compare(inputs, "The student of fit", [DINOV2], turns=6)
 
 
 def further_methods(inputs: Inputs) -> None:

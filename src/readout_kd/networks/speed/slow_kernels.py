@@ -15,9 +15,8 @@ MAX_SIZE_FOR_PLAIN_ATTENTION = 256
 
 
 def avoid_slow_kernels(model: Any, image_size: int) -> None:
-    # Without AMX, the fused attention kernel takes up to six times as long as two products.
-    amx = torch.cpu.get_capabilities().get("amx_tile")
-    plain = image_size <= MAX_SIZE_FOR_PLAIN_ATTENTION and not amx
+    # The fused attention kernel takes up to six times as long as two products.
+    plain = image_size <= MAX_SIZE_FOR_PLAIN_ATTENTION
     for module in model.modules():
         if plain and hasattr(module, "fused_attn"):
             module.fused_attn = False
