@@ -1,9 +1,12 @@
 from pathlib import Path
 
-from readout_kd.batches.contact_sheet import draw_contact_sheet
 from readout_kd.batches.store import ImageStore, read_description
 from readout_kd.spec.settings import Augmentation
 from readout_kd.util.progress import job_log
+from readout_kd.util.startup import quick_imports
+
+with quick_imports():
+    from readout_kd.batches.contact_sheet import draw_contact_sheet
 
 with job_log(snakemake.log[0]):
     augment = Augmentation(**read_description(Path(snakemake.input.description))["augment"])

@@ -1,4 +1,4 @@
-"""Getting torch imported sooner."""
+"""Getting large libraries imported sooner."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def quick_imports() -> Iterator[None]:
-    """torch and timm make a million objects that live until exit. Don't search them for garbage."""
+    """Imports make up to a million objects that live until exit. Don't search them for garbage."""
     gc.disable()
     try:
         yield
