@@ -120,9 +120,7 @@ class Project:
 
 
 def trained(output):
-    """How many runs really trained."""
+    """How many runs really trained. A job's line may start in the middle of Snakemake's."""
     return len(
-        re.findall(
-            r"^\[(?:teachers|students)/.*\] (?:Validation |Error: Training diverged)", output, re.M
-        )
+        re.findall(r"\[(?:teachers|students)/.*\] (?:Validation |Error: Training diverged)", output)
     )

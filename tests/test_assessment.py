@@ -121,6 +121,11 @@ def test_unlabelled_images_are_used_if_their_teacher_is_good_and_reach_no_fold(
     assert found.answers.accuracy == assessed(config | {"methods": ["erm"]}).answers.accuracy
 
 
+def test_a_teacher_at_chance_labels_nothing_even_for_a_student_that_is_no_better():
+    found = assessed(experiment(lambda *_: -0.05, **ADAPTED))
+    assert found.series.label == "erm" and "weren't used" in found.caveats[-1]
+
+
 def test_a_model_that_never_says_defect_is_called_no_better_than_the_commonest_class():
     label = (np.arange(1000) % 100 == 0) * 1
     config = experiment(lambda *_: np.where(label, -9, 9)[:, None], label=label, domains="a")

@@ -264,10 +264,21 @@ def test_a_teacher_must_beat_the_commonest_class(tmp_path):
     by_domain = [store.labels[rows] for rows in store.source_rows(FOLD, "validation")]
     constant = max(100 * np.mean([np.mean(own == n) for own in by_domain]) for n in range(3))
     assert constant > 40
-    teacher = RunRecord(make_spec(role="teacher"), {}, {}, 0, {}, val_acc=constant)
-    with pytest.raises(UserError, match=f"always answering 'dots' scores {constant:.1f}%"):
-        require_useful_teacher(teacher, store)
-    require_useful_teacher(replace(teacher, val_acc=constant + 0.01), store)
+    labels = np.concatenate(by_domain)
+    dots = store.classes.index("dots")
+
+    def check(accuracy, answers, **train):
+        spec = make_spec(role="teacher", **train)
+        RunRecord(spec, {}, {}, 0, {}, val_acc=accuracy).write(tmp_path / "run.json")
+        np.savez(tmp_path / "predictions.npz", val_label=labels, val_prediction=answers)
+        require_useful_teacher(tmp_path, store)
+
+    finds_the_rare_ones = np.where(labels == dots, (dots + 1) % 3, labels)
+    check(constant + 0.01, labels)
+    check(constant, finds_the_rare_ones, balance_classes=True)
+    for answers, balanced in ((finds_the_rare_ones, False), (labels * 0 + dots, True)):
+        with pytest.raises(UserError, match=f"always answering 'dots' scores {constant:.1f}%"):
+            check(constant, answers, balance_classes=balanced)
 
 
 def test_best_dg_trains_with_erm_if_no_candidate_was_fine_tuned(store):
@@ -379,3 +390,9 @@ def test_candidates_of_different_models_compete_in_the_workflow(tmp_path):
     assert "backbone.safetensors" in card.read_text() and "Linear probe" in card.read_text()
     assert "Zero-shot (clip)" in (project.results / "tables/table04.csv").read_text()
     assert project.would_train(**config) == (0, 0, 0)
+
+    # Where students compete to be shipped, a poor teacher mustn't cost the user every model.
+    student = project.results.relative_to(project.folder) / f"students/{fold}/kd@test_resnet"
+    competing = {"final": "best", "algorithms": [untrained], "methods": ["erm", "kd"]}
+    assert "teach." not in project.run(str(student / "run.json"), **competing)
+    assert project.records()["student kd"]["selected"] == "coral"

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from readout_kd.spec.records import RECORD, RunRecord, selected_folder
+from readout_kd.spec.records import selected_folder
 from readout_kd.spec.settings import StreamSpec
 from readout_kd.train.job import open_images
 from readout_kd.train.teacher_check import require_useful_teacher
@@ -12,7 +12,8 @@ from readout_kd.util.startup import quick_imports
 with job_log(snakemake.log[0]), claim_gpu(holds_gpu(snakemake.resources)):
     job = snakemake.params.job
     teacher, images = selected_folder(Path(job["selection"])), open_images(job)
-    require_useful_teacher(RunRecord.read(teacher / RECORD), images)
+    if job["check_teacher"]:
+        require_useful_teacher(teacher, images)
     with quick_imports():
         from readout_kd.train.teacher_outputs import store_teacher_outputs
 

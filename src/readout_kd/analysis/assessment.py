@@ -184,6 +184,6 @@ def _caveats(results: Results, dataset: str, choice: Choice) -> list[str]:
     elif choice.among > 1 and any(takes_unlabelled(results.method(s)) for s in students(results)):
         caveats.append(
             "The unlabelled images weren't used: the teacher that labels them was clearly worse "
-            "than this model."
+            "than this model, or no better than chance."
         )
     return caveats

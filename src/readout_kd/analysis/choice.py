@@ -49,7 +49,7 @@ def choose(results: Results, dataset: str, candidates: list[Series]) -> Choice |
     """By balanced accuracy. None if no candidate has a score.
 
     No score shows what unlabelled images add. An entry that has them wins unless its teacher,
-    which labels them, is clearly worse than the best of the others.
+    which labels them, is clearly worse than the best of the others, or no better than chance.
     """
     candidates = _in_config_order(results, candidates)
     if results.experiment.final:
@@ -58,11 +58,7 @@ def choose(results: Results, dataset: str, candidates: list[Series]) -> Choice |
     best = _best(results, dataset, [series for series in candidates if series not in adapted])
     for series in adapted:
         teacher = _teachers_answers(results, series, dataset)
-        if (
-            not best
-            or not teacher
-            or teacher.balanced_accuracy.high >= best[1].balanced_accuracy.value
-        ):
+        if not best or not teacher or _labels_well(teacher, best[1]):
             return _adapted(results, dataset, series, len(candidates))
     return best and Choice(best[0], best[0], fit_temperature(best[1]), len(candidates))
 
@@ -129,6 +125,12 @@ def _best(results: Results, dataset: str, among: list[Series]) -> tuple[Series, 
         return gap <= 100 * math.sqrt(differ / own.images) + 1e-6
 
     return next(pair for pair in found if is_close(pair[1]))
+
+
+def _labels_well(teacher: Answers, student: Answers) -> bool:
+    own, (_, always) = teacher.balanced_accuracy, teacher.commonest
+    beats_chance = own.value > always.balanced_accuracy.value + 1e-6
+    return beats_chance and own.high >= student.balanced_accuracy.value
 
 
 def _teachers_answers(results: Results, student: Series, dataset: str) -> Answers | None:

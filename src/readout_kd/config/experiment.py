@@ -95,6 +95,11 @@ class Experiment(Section):
             require_unique(getattr(entry, "name", entry) for entry in entries)
         return entries
 
+    @property
+    def checks_teachers(self) -> bool:
+        """Not where a student of a poor teacher would simply lose to one that has none."""
+        return self.final != "best" or all(needs_teacher(entry.method) for entry in self.methods)
+
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         taught = [entry.label for entry in self.methods if needs_teacher(entry.method)]

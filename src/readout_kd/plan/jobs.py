@@ -172,6 +172,7 @@ class Jobs:
             "spec": asdict(spec),
             "store": str(data.store),
             "force": self.forced(f"train_{spec.role}", self.record(spec)),
+            "check_teacher": self.experiment.checks_teachers,
             **{name: str(paths[0]) for name, paths in inputs.items() if paths},
         }
         if spec.method == BEST_DG:
@@ -202,9 +203,10 @@ class Jobs:
         sizes, candidates = self._sizes, self.plan.candidates[teacher_fold_of(student)]
         largest = max(candidates, key=lambda spec: sizes[spec.model, spec.input_size].multiply_adds)
         teacher = replace(largest, train=student.train)
+        shared = ("store", "images", "selection", "check_teacher")
         return Job(
             {name: training.inputs[name] for name in ("images", "selection")},
-            {name: training.arguments[name] for name in ("store", "images", "selection")}
+            {name: training.arguments[name] for name in shared}
             | {"stream": asdict(student.stream), "features": features},
             self._work("teacher_outputs", student.fold.dataset, teacher, features),
             training.priority,

@@ -50,8 +50,8 @@ def run_job(arguments: dict[str, Any], folder: Path) -> None:
     with store.training_lock(training):
         store.begin(folder, training)
         if (run := stored()) is None:
-            if teacher and entry_of(spec.method).distils:
-                require_useful_teacher(teacher, images)
+            if teacher and entry_of(spec.method).distils and arguments["check_teacher"]:
+                require_useful_teacher(teacher_folder, images)
             if spec.method not in FROZEN:
                 taught |= {"weights": initial_weights(spec), "teacher": teacher}
             train_run = _import_training(spec, teacher)

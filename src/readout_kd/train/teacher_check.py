@@ -1,20 +1,26 @@
 """The least that a teacher must do before a student is distilled from it."""
 
+from pathlib import Path
+
 import numpy as np
 
 from readout_kd.batches.store import ImageStore
 from readout_kd.errors import UserError
 from readout_kd.spec.frozen import AS_IS, FROZEN, LINEAR_PROBE
 from readout_kd.spec.model_files import weights_file
-from readout_kd.spec.records import RunRecord
+from readout_kd.spec.records import PREDICTIONS, RECORD, RunRecord
+from readout_kd.spec.scores import mean_accuracy
 
 # In points: two sums of the same shares may round differently.
 ROUNDING = 1e-6
 
 
-def require_useful_teacher(teacher: RunRecord, store: ImageStore) -> None:
+def require_useful_teacher(folder: Path, store: ImageStore) -> None:
     """On source validation it must beat always giving the same answer."""
+    teacher = RunRecord.read(folder / RECORD)
     spec = teacher.settings
+    if spec.train.balance_classes and _recall_beats_chance(folder):
+        return  # It gives up accuracy on a common class to find the rare ones.
     rows = store.validation_rows(spec.fold, spec.train.max_scored)
     labels, domains = store.labels[rows], store.domain_of_row[rows]
     shares = [
@@ -36,3 +42,10 @@ def require_useful_teacher(teacher: RunRecord, store: ImageStore) -> None:
         f"'{store.classes[constant.argmax()]}' scores {constant.max():.1f}%. No student is "
         f"distilled from it. {advice}"
     )
+
+
+def _recall_beats_chance(folder: Path) -> bool:
+    saved = np.load(folder / PREDICTIONS)
+    labels = saved["val_label"]
+    recall = mean_accuracy(saved["val_prediction"] == labels, labels)
+    return recall > 100 / len(np.unique(labels)) + ROUNDING
