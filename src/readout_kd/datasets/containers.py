@@ -170,7 +170,9 @@ class Zip(Archive):
     def legacy_names(self) -> set[str]:
         """The parts of paths whose encoding is unknown. They were read as code page 437."""
         with self._readable(), zipfile.ZipFile(self.path) as archive:
-            unflagged = [i for i in archive.infolist() if not i.flag_bits & UTF8_NAMES]
+            # Python's own archives flag their files as UTF-8, but not their folders.
+            files = [info for info in archive.infolist() if not info.is_dir()]
+        unflagged = [info for info in files if not info.flag_bits & UTF8_NAMES]
         names = {name for info in unflagged if (name := _zip_name(info)) == _as_stored(info)}
         return {part.strip() for name in names for part in name.split("/") if not part.isascii()}
 
