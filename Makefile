@@ -1,13 +1,12 @@
-PYTHON ?= python3
+# Not the newest Python, for which ONNX Runtime has no build yet.
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 # One more than the cores, up to 8, since the Slurm tests mostly wait.
 WORKERS ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n < 8 ? n + 1 : 8)))
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-# Exits with a message unless the Python that runs it is new enough.
-REQUIRE_VERSION := -c 'import platform, sys; sys.version_info >= (3, 11) or sys.exit( \
-	"readout-kd needs Python 3.11 or later, but " + sys.executable + " is " + \
-	platform.python_version() + ". Name a newer one, as in: make PYTHON=python3.12")'
+IS_NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 14))'
 
 .PHONY: demo test lint format bench lock working-venv
 
@@ -38,13 +37,18 @@ lock: .venv/.installed-dev
 	$(BIN)/pytest tests/test_numerics.py -k reference
 	$(BIN)/python -m readout_kd.runs.lock
 
-# A .venv that too old a Python made holds nothing, so it is replaced. One that was copied from
-# another folder would run that folder's code, but may hold a hand-picked torch, so it is left.
+# A .venv that was copied from another folder would run that folder's code. It may hold a
+# hand-picked torch, so it is never replaced.
 working-venv:
-	@if [ ! -e .venv ] || grep -qsE '^version = 3\.([0-9]|10)\.' .venv/pyvenv.cfg; then \
-		PATH="$${PATH#*:}" && $(PYTHON) $(REQUIRE_VERSION) && $(PYTHON) -m venv --clear .venv; \
-	elif [ ! -x $(BIN)/python ] || ! grep -qsF "$$(cd .venv && pwd -P)/bin/" $(BIN)/pip; then \
-		echo ".venv has lost its Python or pip, or was made in another folder. Delete it and try again." >&2; \
+	@if [ ! -e .venv ]; then \
+		PATH="$${PATH#*:}"; \
+		$(PYTHON) $(IS_NEW_ENOUGH) || { \
+			echo "readout-kd needs Python $(VERSION). Install it, or name it: make PYTHON=/path/to/python" >&2; \
+			exit 1; \
+		}; \
+		$(PYTHON) -m venv .venv; \
+	elif ! $(BIN)/python $(IS_NEW_ENOUGH) || ! grep -qsF "$$(cd .venv && pwd -P)/bin/" $(BIN)/pip; then \
+		echo ".venv lacks Python $(VERSION) or pip, or was made in another folder. Delete it and try again." >&2; \
 		exit 1; \
 	fi
 

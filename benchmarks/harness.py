@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -16,8 +16,6 @@ from readout_kd.datasets.source import Source
 from readout_kd.spec.catalog import METHODS
 from readout_kd.spec.settings import RANDOM, Fold, RunSpec, Training
 from readout_kd.util.provenance import usable_cores
-
-Result = TypeVar("Result")
 
 CORES = usable_cores()
 STUDENT = "resnet18"
@@ -58,7 +56,7 @@ def write_photos(root: Path, counts: list[int], classes: int, size: tuple[int, i
     return root
 
 
-def in_fresh_process(function: Callable[..., Result], *arguments: Any) -> Result:
+def in_fresh_process[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     """So that neither side inherits the other's imports, flags or allocator settings."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()

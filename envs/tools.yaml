@@ -1,7 +1,7 @@
 # Every rule that runs no network. readout_kd itself comes from the Python that runs Snakemake.
 channels: [conda-forge]
 dependencies:
-  - python=3.11
+  - python=3.14
   - filelock>=3.15.1
   - jinja2>=3.1.2
   - matplotlib-base>=3.9

@@ -190,5 +190,5 @@ def test_feature_matching_adds_the_mean_cosine_distance(store, name):
         if weight:
             projected = method.projection(method.network(batch.images).features).detach().numpy()
         losses.append(method.update("network", batch)["loss"].item())
-    distances = list(map(cosine, projected, teacher["features"][0].astype(float)))
+    distances = list(map(cosine, projected, teacher["features"][0].astype(float), strict=True))
     assert losses[0] - losses[1] == pytest.approx(7 * np.mean(distances), rel=1e-4)

@@ -49,7 +49,7 @@ def test_scores_are_scikit_learns_with_each_domain_counting_equally(seed):
     assert found.commonest[1].accuracy.value == pytest.approx(100 * max(constants))
     present = np.unique(label)
     _, recall, _, counts = metrics.precision_recall_fscore_support(
-        label, prediction, labels=present, zero_division=0
+        label, prediction, labels=present, average=None, zero_division=0
     )
     np.testing.assert_allclose([found.recall[c] for c in present], np.c_[100 * recall, counts])
     expected = metrics.confusion_matrix(label, prediction, labels=range(classes))
@@ -127,7 +127,7 @@ def test_a_few_right_answers_claim_no_certainty():
 def test_reliability_and_thresholds_are_scikit_learns():
     found = drawn(np.random.default_rng(1), 700, 4, too_sure=2)
     top = special.softmax(found.logits / 1.5, axis=1).max(1)
-    accuracy, probability = calibration_curve(found.right, top, n_bins=10)
+    accuracy, probability = calibration_curve(found.right, top, n_bins=10, strategy="uniform")
     bins = np.array(reliability(found, 1.5))
     np.testing.assert_allclose(bins[:, :2], 100 * np.c_[probability, accuracy], rtol=1e-5)
     kept, sure = at_least(found, 1.5, 0.7), top >= 0.7

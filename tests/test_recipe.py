@@ -90,7 +90,7 @@ def test_a_frozen_student_is_plain_timm_with_scikit_learns_head(uneven, tmp_path
     features, logits = model.forward_head(body, pre_logits=True), model.forward_head(body)
     rows = np.concatenate(uneven.source_rows(FOLD, "train"))
     features = (features / features[rows].norm(dim=1).mean()).double().numpy()
-    head = LogisticRegression(C=30, class_weight="balanced", tol=1e-8, max_iter=1000)
+    head = LogisticRegression(alpha=1 / 30, class_weight="balanced", tol=1e-8, max_iter=1000)
     head.fit(features[rows], uneven.labels[rows])
     np.testing.assert_allclose(logits.softmax(1), head.predict_proba(features), atol=2e-3)
     saved = np.load(tmp_path / "predictions.npz")

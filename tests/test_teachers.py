@@ -121,7 +121,9 @@ def test_the_head_is_scikit_learns_logistic_regression(c, seed):
     vectors = F.normalize(torch.tensor(rng.normal(size=(200, 12)) + np.eye(12)[labels] + 3))
     shares = rng.dirichlet(np.ones(200))
     head = logistic_regression(Examples(vectors, *map(torch.tensor, (labels, shares))), 4, c)
-    theirs = LogisticRegression(C=c, tol=1e-10, max_iter=5000).fit(vectors, labels, 200 * shares)
+    theirs = LogisticRegression(alpha=1 / c, tol=1e-10, max_iter=5000).fit(
+        vectors, labels, 200 * shares
+    )
     np.testing.assert_allclose(head(vectors).softmax(1), theirs.predict_proba(vectors), atol=2e-3)
 
 
@@ -269,7 +271,7 @@ def test_a_teacher_must_beat_the_commonest_class(tmp_path):
 
     def check(accuracy, answers, **train):
         spec = make_spec(role="teacher", **train)
-        RunRecord(spec, {}, {}, 0, {}, val_acc=accuracy).write(tmp_path / "run.json")
+        RunRecord(spec, {}, {}, 0, {}, val_acc=accuracy, test_acc=50).write(tmp_path / "run.json")
         np.savez(tmp_path / "predictions.npz", val_label=labels, val_prediction=answers)
         require_useful_teacher(tmp_path, store)
 

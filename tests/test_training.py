@@ -201,7 +201,7 @@ def test_every_algorithm_trains_a_transformer(store, name):
         report for step in run_steps(method, Feed(store, CPU), spec.stream) for report in step
     ]
     assert all(value.isfinite() for report in reports for value in report.values())
-    assert not any(map(torch.equal, before, method.network.parameters()))
+    assert not any(map(torch.equal, before, method.network.parameters(), strict=True))
 
 
 def test_streamed_and_resident_images_train_alike(store):

@@ -18,7 +18,7 @@ _features: dict[Path, torch.Tensor] = {}
 
 def frozen_answers(train: Sequence[Path], test: Sequence[Path]) -> list[str]:
     """An image's class is the name of its folder."""
-    classifier = LogisticRegression(C=30, class_weight="balanced", max_iter=300)
+    classifier = LogisticRegression(alpha=1 / 30, class_weight="balanced", max_iter=300)
     classifier.fit(_embedded(train), [path.parent.name for path in train])
     return list(classifier.predict(_embedded(test)))
 

@@ -42,7 +42,7 @@ def training_batches(parts: dict[str, Any], spec: RunSpec, workers: int) -> Iter
             part,
             batch,
             sampler=RandomSampler(part, True, batch * spec.train.steps),
-            num_workers=workers,
+            **_forked(workers),
         )
         for part in sources
     ]
@@ -65,7 +65,7 @@ def plain_run(
         (domain, name): DataLoader(
             part,
             EVALUATION_BATCH,
-            num_workers=workers,
+            **_forked(workers),
             persistent_workers=workers > 0,
             generator=torch.Generator(),
         )
@@ -99,3 +99,8 @@ def plain_run(
 def _accuracy(model: Any, batches: Iterator[Any]) -> float:
     right = torch.cat([model(x.to(DEVICE)).argmax(1).cpu() == y for x, y in batches])
     return 100 * right.sum().item() / len(right)
+
+
+def _forked(workers: int) -> dict[str, Any]:
+    """Any other way of starting would charge the baseline an import of torch for each worker."""
+    return {"num_workers": workers, "multiprocessing_context": "fork" if workers else None}

@@ -3,10 +3,6 @@
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 class UserError(Exception):
@@ -17,7 +13,9 @@ class Diverged(UserError):
     """Training produced a value that is not finite."""
 
 
-def plainly(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def plainly[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """End the process on a user's mistake, which Snakemake would wrap in a traceback."""
 
     @wraps(function)

@@ -4,7 +4,7 @@ from readout_kd.datasets.findings import data_summary
 from readout_kd.plan.jobs import Jobs
 from readout_kd.util.progress import job_log, log
 
-# On macOS each worker process imports this file again.
+# Each worker process imports this file again.
 if __name__ == "__main__":
     with job_log(snakemake.log[0]):
         job = snakemake.params.job

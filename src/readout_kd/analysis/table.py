@@ -36,7 +36,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     digits: int = 1
     # The same content, where programs need another layout than readers do.
-    as_csv: "Table | None" = None
+    as_csv: Table | None = None
 
     def add(self, cells: list[Cell], group: str | None = None) -> None:
         assert len(cells) == len(self.columns)

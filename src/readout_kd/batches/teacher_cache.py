@@ -40,7 +40,7 @@ class TeacherCache:
             with safe_open(self.path, "numpy") as file:
                 matches = file.metadata() == {"digest": self.digest}
                 return matches and set(self.names) <= set(file.keys())
-        except (OSError, SafetensorError):
+        except OSError, SafetensorError:
             return False
 
     def write(self, outputs: Arrays) -> None:

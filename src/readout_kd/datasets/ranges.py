@@ -27,7 +27,7 @@ class ValueRange(NamedTuple):
     low: float
     high: float
 
-    def holds(self, other: "ValueRange") -> bool:
+    def holds(self, other: ValueRange) -> bool:
         slack = FLOAT_OVERSHOOT * (self.high - self.low) if self.kind == "float" else 0
         inside = self.low - slack <= other.low and other.high <= self.high + slack
         return self.kind == other.kind and inside

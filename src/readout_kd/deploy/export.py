@@ -111,7 +111,7 @@ def _require_agreement(exported: OnnxClassifier, original: TorchClassifier) -> N
         pixels = np.random.default_rng(0).integers(0, 256, (count, size, size, 3), np.uint8)
         expected = original.logits(pixels)
         gap = np.abs(exported.logits(pixels) - expected).max()
-        if not gap <= TOLERANCE * max(1, np.abs(expected).max()):
+        if not gap <= TOLERANCE * np.abs(expected).max(initial=1):
             raise UserError(
                 f"{original.about['model']} has no faithful ONNX form: logits move by {gap:.2g}."
             )

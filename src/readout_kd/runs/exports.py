@@ -28,7 +28,7 @@ def exported(folder: Path) -> tuple[str, str] | None:
         return None
     try:
         about = json.loads((folder / CONFIG).read_bytes())[KEY]
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         return None
     if about.get("int8") and not (folder / PREDICTIONS).is_file():
         return None

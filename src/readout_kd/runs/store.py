@@ -57,7 +57,7 @@ def stored_runs(fold: Fold) -> list[Run]:
             runs.append((path.stat().st_mtime_ns, Run(RunRecord.read(path), path.parent)))
         except NewerFormat:
             raise
-        except (UserError, FileNotFoundError):
+        except UserError, FileNotFoundError:
             continue  # Damaged, just pruned, or of a method whose file is gone.
     return [
         run for _, run in sorted(runs, key=lambda pair: (pair[0], pair[1].folder), reverse=True)
@@ -83,7 +83,7 @@ def read_stored(folder: Path) -> dict[str, Any] | None:
             stored = read_versioned(folder / name, FORMAT, ("settings", "files"))
         except NewerFormat:
             raise
-        except (UserError, FileNotFoundError):
+        except UserError, FileNotFoundError:
             continue
         return stored | {"id": stored.get("id") or digest(stored)}
     return None

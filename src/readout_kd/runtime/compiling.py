@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import nn
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A larger network compiles block by block, since its blocks repeat.
 MAX_PARAMETERS_TO_COMPILE_WHOLE = 15_000_000
@@ -15,7 +13,7 @@ MAX_PARAMETERS_TO_COMPILE_WHOLE = 15_000_000
 SETTINGS: dict[str, Any] = {"dynamic": False, "options": {"deterministic": True}}
 
 
-def compile_function(function: Function) -> Function:
+def compile_function[Function: Callable[..., Any]](function: Function) -> Function:
     _configure()
     return cast(Function, torch.compile(function, **SETTINGS))
 

@@ -6,7 +6,7 @@ import platform
 import resource
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from readout_kd.errors import UserError
 from readout_kd.runtime.capture import CapturedStep, Step, Tensors
-from readout_kd.runtime.compiling import Function, compile_function, compile_network
+from readout_kd.runtime.compiling import compile_function, compile_network
 from readout_kd.spec.settings import RunSpec
 from readout_kd.util.gpu_problems import TorchReport, find_problem
 from readout_kd.util.gpus import gpu_problem
@@ -140,7 +140,7 @@ class Runtime:
         fused = self.device.type != "meta"
         return torch.optim.Adam(parameters, fused=fused, capturable=self.on_gpu, **settings)
 
-    def compile(self, function: Function) -> Function:
+    def compile[Function: Callable[..., Any]](self, function: Function) -> Function:
         return compile_function(function) if self.compiled else function
 
     def compile_network(self, network: nn.Module) -> None:

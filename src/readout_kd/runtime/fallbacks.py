@@ -4,7 +4,6 @@ import gc
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 import torch
 
@@ -13,8 +12,6 @@ from readout_kd.runtime.capture import CaptureFailed
 from readout_kd.runtime.device import Runtime
 from readout_kd.util.progress import log
 
-Result = TypeVar("Result")
-
 # CUDA, cuBLAS and cuDNN allocate outside torch's allocator, and each has its own words for failing.
 OUT_OF_MEMORY = re.compile(
     "out of memory|ALLOC(ATION)?_FAILED|unable to find (an engine|a valid cuDNN algorithm)",
@@ -22,7 +19,7 @@ OUT_OF_MEMORY = re.compile(
 )
 
 
-def with_fallbacks(job: Callable[[Runtime], Result], runtime: Runtime) -> Result:
+def with_fallbacks[Result](job: Callable[[Runtime], Result], runtime: Runtime) -> Result:
     """Run `job`, calling it again on a plainer path each time that the path may be what failed."""
     log.info("Running on %(hardware)s, in %(precision)s.", runtime.describe())
     runtime.uploaded_stores.clear()
@@ -39,7 +36,7 @@ def with_fallbacks(job: Callable[[Runtime], Result], runtime: Runtime) -> Result
         torch.cuda.empty_cache()
 
 
-def with_smaller_batches(job: Callable[[int], Result], batch_size: int) -> Result:
+def with_smaller_batches[Result](job: Callable[[int], Result], batch_size: int) -> Result:
     """Halve the batch until `job` fits, for work such as validation that can be cut up at will."""
     while True:
         try:

@@ -116,7 +116,7 @@ def _explained(place: str, node: ast.expr | ast.stmt, advice: str) -> Iterator[N
         yield
     except _OutOfBounds as error:
         raise UserError(f"{place}, line {node.lineno}: {error}.") from None
-    except (ValueError, TypeError, KeyError, ArithmeticError):
+    except ValueError, TypeError, KeyError, ArithmeticError:
         raise UserError(f"{place}, line {node.lineno}: {advice}.") from None
 
 

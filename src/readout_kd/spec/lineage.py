@@ -98,7 +98,7 @@ def _record_of(model_digest: str, places: list[Path]) -> dict[str, Any] | None:
             record: dict[str, Any] = json.loads(place.read_bytes())
             if record["files"][MODEL] == model_digest:
                 return record
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             continue
     return None
 

@@ -187,6 +187,6 @@ def _digest(value: Any, known_modules: set[int]) -> str:
 
     try:
         Describer(described := io.BytesIO()).dump(value)
-    except (pickle.PicklingError, TypeError, AttributeError):
+    except pickle.PicklingError, TypeError, AttributeError:
         return uuid.uuid4().hex  # Such as a generator: nothing says that it hasn't changed.
     return hashlib.sha256(described.getvalue()).hexdigest()

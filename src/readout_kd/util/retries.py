@@ -1,14 +1,11 @@
 """Waiting out a busy server or a short outage, whichever client makes the request."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from urllib3 import HTTPResponse, Retry
 from urllib3.exceptions import MaxRetryError
 
 from readout_kd.util.progress import log
-
-Result = TypeVar("Result")
 
 # Waits of 0, 2, 4, 8, 16 and 16 seconds, or as long as the server asks, up to five minutes each.
 POLICY = Retry(
@@ -22,7 +19,9 @@ POLICY = Retry(
 CLIENTS = ("requests", "gdown", "httpx", "httpx2")
 
 
-def with_retries(attempt: Callable[[], Result], progress: Callable[[], int] = int) -> Result:
+def with_retries[Result](
+    attempt: Callable[[], Result], progress: Callable[[], int] = int
+) -> Result:
     """A long transfer may break many times, so the count starts again whenever `progress` grows."""
     retry, furthest = POLICY, progress()
     while True:

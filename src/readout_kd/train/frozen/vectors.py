@@ -130,5 +130,5 @@ class Vectors:
 def _read(path: Path) -> Tensors:
     try:
         return load_file(path)
-    except (FileNotFoundError, SafetensorError):
+    except FileNotFoundError, SafetensorError:
         return {}
