@@ -11,6 +11,8 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from torchvision.transforms import v2
 
+from readout_kd.runtime.device import cpu_has_bf16
+
 MODEL, SIZE, BATCH = "vit_small_patch14_dinov2.lvd142m", 168, 16
 
 _features: dict[Path, torch.Tensor] = {}
@@ -37,7 +39,7 @@ def _embedded(paths: Sequence[Path]) -> Any:
     new = [path.resolve() for path in paths if path.resolve() not in _features]
     for start in range(0, len(new), BATCH):
         some = new[start : start + BATCH]
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bf16()):
             found = network()(torch.stack([transform(Image.open(p).convert("RGB")) for p in some]))
         _features.update(zip(some, torch.nn.functional.normalize(found.float()), strict=True))
     return torch.stack([_features[path.resolve()] for path in paths]).numpy()

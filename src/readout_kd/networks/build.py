@@ -23,6 +23,7 @@ def build_network(spec: RunSpec, model: Any, runtime: Runtime) -> Network:
     _pool_before_relu(model)
     if runtime.bf16 and not runtime.on_gpu:
         avoid_slow_kernels(model, spec.input_size)
+    if not runtime.on_gpu:
         network.class_token_only = reads_class_token_only(model)
     network.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if runtime.recompute:

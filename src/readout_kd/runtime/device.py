@@ -66,9 +66,8 @@ class Runtime:
             raise UserError(str(problem))
         steps, mixed = steps or spec.train.steps, spec.train.precision == "auto"
         if not cls.plain().on_gpu:
-            native = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_tile")))
             safe = spec.input_size >= MIN_SIZE_FOR_CPU_BF16
-            return cls(torch.device("cpu"), bf16=mixed and native and safe)
+            return cls(torch.device("cpu"), bf16=mixed and safe and cpu_has_bf16())
         generation = torch.cuda.get_device_capability()[0]
         has_compiler = any(shutil.which(name) for name in (os.getenv("CC", "gcc"), "clang"))
         if mixed and generation < 8:
@@ -153,6 +152,11 @@ class Runtime:
 
     def capture(self, step: Step) -> Step:
         return CapturedStep(step) if self.captured else step
+
+
+def cpu_has_bf16() -> bool:
+    """On any other, torch emulates it, which is many times slower than fp32."""
+    return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_tile")))
 
 
 def autocast(device: torch.device, enabled: bool) -> AbstractContextManager[Any]:
