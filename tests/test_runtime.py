@@ -1,6 +1,8 @@
 """Which path each kind of GPU machine gets. The GPU is a fake one."""
 
 import logging
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -36,3 +38,13 @@ def test_a_machine_gets_the_fastest_path_that_it_can_run(
     assert (recorded["precision"], recorded["compiled"]) == path
     for words, message in zip(said, caplog.messages, strict=True):
         assert words in message
+
+
+def test_a_job_that_imported_quickly_ends_with_its_own_message_alone():
+    script = (
+        "from readout_kd.util.startup import quick_imports\n"
+        "with quick_imports(): import timm\n"
+        "raise SystemExit('Error: why')"
+    )
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (1, "Error: why\n")
