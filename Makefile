@@ -6,7 +6,7 @@ BIN := .venv/bin
 WORKERS ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n < 8 ? n + 1 : 8)))
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-IS_NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 14))'
+IS_NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < tuple(map(int, "$(VERSION)".split("."))))'
 
 .PHONY: demo test lint format bench lock working-venv
 

@@ -15,6 +15,7 @@ from readout_kd.plan.products import export_basis
 from readout_kd.spec.entries import takes_unlabelled
 from readout_kd.spec.frozen import FROZEN
 from readout_kd.spec.records import RECORD
+from readout_kd.spec.scores import ROUNDING
 from readout_kd.util.files import write_json
 
 
@@ -122,14 +123,14 @@ def _best(results: Results, dataset: str, among: list[Series]) -> tuple[Series, 
         # Only the images that one gets right and the other wrong bear on their difference.
         differ = np.mean(own.right != top.right) if np.array_equal(own.row, top.row) else 0
         gap = top.balanced_accuracy.value - own.balanced_accuracy.value
-        return gap <= 100 * math.sqrt(differ / own.images) + 1e-6
+        return gap <= 100 * math.sqrt(differ / own.images) + ROUNDING
 
     return next(pair for pair in found if is_close(pair[1]))
 
 
 def _labels_well(teacher: Answers, student: Answers) -> bool:
     own, (_, always) = teacher.balanced_accuracy, teacher.commonest
-    beats_chance = own.value > always.balanced_accuracy.value + 1e-6
+    beats_chance = own.value > always.balanced_accuracy.value + ROUNDING
     return beats_chance and own.high >= student.balanced_accuracy.value
 
 

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from readout_kd.spec.scores import ROUNDING
+
 Indices = NDArray[np.int64]
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -129,8 +131,7 @@ def against_commonest(answers: Answers, classes: list[str]) -> str | None:
     own, constant = answers.accuracy, always.accuracy.value
     if own.low > constant:
         return None
-    # Two sums of the same shares may round differently.
-    degree = "not clearly" if own.value > constant + 1e-6 else "no"
+    degree = "not clearly" if own.value > constant + ROUNDING else "no"
     words = (
         f"{degree} better than always answering '{classes[label]}', the commonest class: its "
         f"accuracy is {own.value:.1f}% against {constant:.1f}%"

@@ -5,6 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+# In points: two sums of the same shares may round differently.
+ROUNDING = 1e-6
+
 
 def share_by_domain(correct: NDArray[np.bool_], domains: NDArray[Any]) -> dict[int, float]:
     """The share of each domain's images that are right, by the domain's index."""

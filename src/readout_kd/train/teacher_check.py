@@ -9,10 +9,7 @@ from readout_kd.errors import UserError
 from readout_kd.spec.frozen import AS_IS, FROZEN, LINEAR_PROBE
 from readout_kd.spec.model_files import weights_file
 from readout_kd.spec.records import PREDICTIONS, RECORD, RunRecord
-from readout_kd.spec.scores import mean_accuracy
-
-# In points: two sums of the same shares may round differently.
-ROUNDING = 1e-6
+from readout_kd.spec.scores import ROUNDING, mean_accuracy
 
 
 def require_useful_teacher(folder: Path, store: ImageStore) -> None:
